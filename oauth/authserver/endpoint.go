@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/mcpmount/mcpmount/internal/exchange"
+	"github.com/mcpmount/mcpmount/internal/page"
 )
 
 const (
@@ -84,11 +85,7 @@ func (s *Server) apiHandler(method string, serve endpoint) http.Handler {
 func (s *Server) pageHandler(method string, serve endpoint) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		exchange.LimitBodyWait(w, r)
-		h := w.Header()
-		h.Del("Access-Control-Allow-Origin") // an app's own CORS must not let other sites read the consent form
-		h.Set("X-Frame-Options", "DENY")
-		h.Add("Content-Security-Policy", "frame-ancestors 'none'")
-		h.Set("Referrer-Policy", "same-origin")
+		page.Protect(w.Header())
 		if e := s.run(w, r, method, serve); e != nil {
 			writeErrorPage(w, e.status, errorPage{Code: e.code, Text: e.text})
 		}
