@@ -20,6 +20,7 @@ const (
 
 	grantCode    = "authorization_code"
 	grantRefresh = "refresh_token"
+	grantMachine = "client_credentials"
 )
 
 const (
@@ -53,9 +54,10 @@ type client struct {
 	RedirectURIs []string `json:"redirect_uris"`
 	NoRefresh    bool     `json:"no_refresh,omitzero"`
 
-	trusted bool   // true for one of Config.Clients
+	trusted bool   // true for one of Config.Clients or Config.Machines
 	host    string // the host of its metadata document, or empty
 	noPKCE  bool
+	machine *machineRights // nil unless it is one of Config.Machines
 }
 
 // A clientAuth is how a grant's client authenticates. The grant remembers it, so
@@ -78,34 +80,24 @@ func (c *client) auth() clientAuth {
 	return byIDAlone
 }
 
+// parseClients returns the Clients and the Machines, by id.
 func (c *Config) parseClients(f *faults.List) map[string]*client {
 	clients := make(map[string]*client)
+	add := func(field string, parsed *client) {
+		if !isVisibleASCII(parsed.ID) || len(parsed.ID) > maxURL {
+			f.Add(field+".ID", "%q is not a client id; use ASCII with no space", parsed.ID)
+		} else if clients[parsed.ID] != nil {
+			f.Add(field+".ID", "%q is listed twice; remove one", parsed.ID)
+		}
+		clients[parsed.ID] = parsed
+	}
 	for i, given := range c.Clients {
 		field := fmt.Sprintf("Clients[%d]", i)
-		if !isVisibleASCII(given.ID) || len(given.ID) > maxURL {
-			f.Add(field+".ID", "%q is not a client id; use ASCII with no space", given.ID)
-		} else if clients[given.ID] != nil {
-			f.Add(field+".ID", "%q is listed twice; remove one", given.ID)
-		}
-		if len(given.RedirectURIs) == 0 {
-			f.Add(field+".RedirectURIs", "it is empty; list where the client takes its codes")
-		}
-		for j, uri := range given.RedirectURIs {
-			if err := checkRedirectURI(uri, c.RedirectSchemes); err != nil {
-				f.Add(fmt.Sprintf("%s.RedirectURIs[%d]", field, j), "%q %w; use https, loopback http or one of the RedirectSchemes", uri, err)
-			}
-		}
-		parsed := &client{ID: given.ID, Name: cmp.Or(given.Name, given.ID), RedirectURIs: slices.Clone(given.RedirectURIs), trusted: true, noPKCE: given.InsecureNoPKCE}
-		f.AddIf(given.InsecureNoPKCE && given.Secret == "", field+".InsecureNoPKCE", "with no Secret either, whoever sees a code could redeem it; set a Secret")
-		if given.Secret != "" {
-			if len(given.Secret) < minSecret {
-				f.Add(field+".Secret", "it is short enough to guess; use %d or more random characters, as from crypto/rand.Text", minSecret)
-			} else if given.Secret != strings.TrimSpace(given.Secret) {
-				f.Add(field+".Secret", "it starts or ends with a space or a line break; trim it")
-			}
-			parsed.Secret = digestOf(given.Secret)
-		}
-		clients[given.ID] = parsed
+		add(field, c.parseClient(f, field, given))
+	}
+	for i, given := range c.Machines {
+		field := fmt.Sprintf("Machines[%d]", i)
+		add(field, c.parseMachine(f, field, given))
 	}
 	if len(clients) == 0 && c.DisableRegistration && c.DisableClientDocuments {
 		f.Add("Clients", "it is empty, and no other client can sign in; list one, or allow registration or client documents")
@@ -113,8 +105,45 @@ func (c *Config) parseClients(f *faults.List) map[string]*client {
 	return clients
 }
 
-// findClient returns the client with the given id, which r has sent.
+func (c *Config) parseClient(f *faults.List, field string, given Client) *client {
+	if len(given.RedirectURIs) == 0 {
+		f.Add(field+".RedirectURIs", "it is empty; list where the client takes its codes, or move a client with no user to Machines")
+	}
+	for i, uri := range given.RedirectURIs {
+		if err := checkRedirectURI(uri, c.RedirectSchemes); err != nil {
+			f.Add(fmt.Sprintf("%s.RedirectURIs[%d]", field, i), "%q %w; use https, loopback http or one of the RedirectSchemes", uri, err)
+		}
+	}
+	f.AddIf(given.InsecureNoPKCE && given.Secret == "", field+".InsecureNoPKCE", "with no Secret either, whoever sees a code could redeem it; set a Secret")
+	return &client{
+		ID: given.ID, Name: cmp.Or(given.Name, given.ID), Secret: parseSecret(f, field, given.Secret), RedirectURIs: slices.Clone(given.RedirectURIs),
+		trusted: true, noPKCE: given.InsecureNoPKCE,
+	}
+}
+
+func parseSecret(f *faults.List, field, secret string) digest {
+	switch {
+	case secret == "":
+		return ""
+	case len(secret) < minSecret:
+		f.Add(field+".Secret", "it is short enough to guess; use %d or more random characters, as from crypto/rand.Text", minSecret)
+	case secret != strings.TrimSpace(secret):
+		f.Add(field+".Secret", "it starts or ends with a space or a line break; trim it")
+	}
+	return digestOf(secret)
+}
+
+// findClient returns the client with the given id, for a sign-in in a browser.
 func (s *Server) findClient(r *http.Request, id string) (*client, error) {
+	c, err := s.findAnyClient(r, id)
+	if err == nil && len(c.RedirectURIs) == 0 {
+		return nil, refuse("unauthorized_client", "This client cannot sign users in through a browser.").becausef("it is listed with no RedirectURIs")
+	}
+	return c, err
+}
+
+// findAnyClient returns the client or the machine with the given id, which r has sent.
+func (s *Server) findAnyClient(r *http.Request, id string) (*client, error) {
 	switch {
 	case id == "":
 		return nil, refuse("invalid_client", "The client_id is missing.")

@@ -49,6 +49,8 @@ type Config struct {
 
 	// Clients are the clients that the operator has registered.
 	Clients []Client
+	// Machines are the programs that may get tokens for themselves, with no user.
+	Machines []Machine
 	// DisableRegistration stops clients from registering themselves (RFC 7591),
 	// and shuts out those that have.
 	DisableRegistration bool

@@ -15,7 +15,7 @@ var errNoClientOrGrant error = refuse("invalid_grant", "The client_id is missing
 type grantFinder func() (*row[family], error)
 
 // authenticate returns the client that sent a form to the token or the
-// revocation endpoint.
+// revocation endpoint. findGrant is nil for a request that has no code or token.
 func (s *Server) authenticate(r *http.Request, form url.Values, findGrant grantFinder) (*client, error) {
 	c, err := s.checkCredentials(r, form, findGrant)
 	if e, ok := errors.AsType[*refusal](err); ok && e.code == "invalid_client" {
@@ -34,7 +34,7 @@ func (s *Server) checkCredentials(r *http.Request, form url.Values, findGrant gr
 	}
 	// A public client may leave its id out of a refresh (RFC 6749, 6). The id is
 	// no secret, and a client that has a secret must still send that.
-	if id == "" {
+	if id == "" && findGrant != nil {
 		f, err := findGrant()
 		if errors.Is(err, ErrNotFound) {
 			return nil, errNoClientOrGrant
@@ -45,8 +45,8 @@ func (s *Server) checkCredentials(r *http.Request, form url.Values, findGrant gr
 	}
 	note(r.Context(), "client", clientForLog(id))
 
-	c, err := s.findClient(r, id)
-	if e, ok := errors.AsType[*refusal](err); ok && e.documentOutage {
+	c, err := s.findAnyClient(r, id)
+	if e, ok := errors.AsType[*refusal](err); ok && e.documentOutage && findGrant != nil {
 		return s.clientOfGrant(r, id, findGrant, e)
 	} else if err != nil {
 		return nil, err
@@ -134,7 +134,7 @@ func (s *Server) checkSecret(r *http.Request, c *client, secrets []string, findG
 	// Past the limit, an answer to the right secret would tell a guesser of a hit.
 	// But the holder of a code or token has a count of their own, which is by
 	// user, since one user can have any number of grants.
-	if wait > 0 {
+	if wait > 0 && findGrant != nil {
 		if f, err := findGrant(); err == nil && f.data.Request.ClientID == c.ID {
 			wait = s.wrongSecretsByUser.charge(throttleKey{client: c.ID, name: f.owner}, guesses)
 		} else if err != nil && !errors.Is(err, ErrNotFound) {

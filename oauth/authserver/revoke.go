@@ -22,6 +22,9 @@ func (s *Server) revokeToken(w http.ResponseWriter, r *http.Request) error {
 	} else if err != nil {
 		return err
 	}
+	if c.machine != nil {
+		return refuse("unsupported_token_type", "A machine's tokens cannot be revoked. They expire.").becausef("to end them, take the machine out of Config.Machines")
+	}
 	f, err := findGrant()
 	switch {
 	case errors.Is(err, ErrNotFound):

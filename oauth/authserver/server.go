@@ -42,9 +42,11 @@ type Server struct {
 	resources map[string]string // as configured, by address.Canonical
 	keys      keyring
 	login     login
-	clients   map[string]*client // from Config.Clients, by id
+	clients   map[string]*client // from Config.Clients and Config.Machines, by id
 	documents *documents
 	paths     []servedPath
+
+	grantTypes []string // those that are switched on
 
 	families      table[family]
 	registrations table[client]
@@ -109,6 +111,7 @@ func New(cfg Config) (*Server, error) {
 	s.documents = newDocuments(&cfg, f)
 	checkSchemes(cfg.RedirectSchemes, f)
 	s.clients = cfg.parseClients(f)
+	s.grantTypes = cfg.grantTypes()
 	cfg.checkLimits(f)
 	if err := f.Err(); err != nil {
 		return nil, err
@@ -119,7 +122,7 @@ func New(cfg Config) (*Server, error) {
 	if cfg.AccessTokenTTL <= earlyRefresh {
 		s.log().Warn("authserver: with a Config.AccessTokenTTL of 5 minutes or less, VS Code refreshes without pause; make it longer", "ttl", cfg.AccessTokenTTL)
 	}
-	s.cfg.Keys, s.cfg.Clients, s.cfg.OtherResources = nil, nil, nil // parsed by now, and the caller may change them
+	s.cfg.Keys, s.cfg.Clients, s.cfg.Machines, s.cfg.OtherResources = nil, nil, nil, nil // parsed by now, and the caller may change them
 	return s, nil
 }
 
@@ -179,7 +182,7 @@ func (s *Server) metadata() metadata {
 		Scopes:                append(s.scopeNames(func(string) bool { return true }), offlineAccess),
 		ResponseTypes:         []string{"code"},
 		ResponseModes:         []string{"query"},
-		GrantTypes:            []string{grantCode, grantRefresh},
+		GrantTypes:            s.grantTypes,
 		TokenAuthMethods:      authMethods,
 		RevocationAuthMethods: authMethods,
 		ChallengeMethods:      []string{"S256"},

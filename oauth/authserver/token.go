@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 )
@@ -16,6 +17,8 @@ const expiryMargin = 5 * time.Second
 
 // earlyRefresh is how long before a token expires VS Code refreshes it.
 const earlyRefresh = 5 * time.Minute
+
+var errMachineForUser error = refuse("unauthorized_client", "A machine cannot act for a user. Use the grant_type client_credentials.")
 
 type tokenResponse struct {
 	AccessToken  string `json:"access_token"`
@@ -33,29 +36,51 @@ func (s *Server) token(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	ctx := r.Context()
-	var (
-		param    string
-		find     func(context.Context, string) (*row[family], error)
-		exchange func(context.Context, *client, *row[family], url.Values) (*tokenResponse, error)
-	)
-	switch grantType(form) {
-	case grantCode:
-		param, find, exchange = "code", s.familyOfCode, s.redeemCode
-	case grantRefresh:
-		param, find, exchange = "refresh_token", s.familyOfRefreshToken, s.refresh
-	case "":
-		return refuse("invalid_request", "The grant_type is missing. Send the parameters in the body, as a form.")
+	var answer *tokenResponse
+	switch grant := grantType(form); {
+	case grant == "":
+		err = refuse("invalid_request", "The grant_type is missing. Send the parameters in the body, as a form.")
+	case !slices.Contains(s.grantTypes, grant):
+		err = refuse("unsupported_grant_type", "The grant_type must be "+strings.Join(s.grantTypes, " or ")+".")
+	case grant == grantMachine:
+		answer, err = s.machineToken(r, form)
 	default:
-		return refuse("unsupported_grant_type", "The grant_type must be authorization_code or refresh_token.")
+		answer, err = s.familyToken(r, form)
+	}
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Pragma", "no-cache") // RFC 6749, 5.1
+	writeJSON(w, http.StatusOK, answer)
+	return nil
+}
+
+// grantTypes returns the grants that c switches on.
+func (c *Config) grantTypes() []string {
+	grants := []string{grantCode, grantRefresh}
+	if len(c.Machines) > 0 {
+		grants = append(grants, grantMachine)
+	}
+	return grants
+}
+
+// familyToken answers a request that has a code or a refresh token.
+func (s *Server) familyToken(r *http.Request, form url.Values) (*tokenResponse, error) {
+	ctx := r.Context()
+	param, find, exchange := "code", s.familyOfCode, s.redeemCode
+	if grantType(form) == grantRefresh {
+		param, find, exchange = "refresh_token", s.familyOfRefreshToken, s.refresh
 	}
 	if form.Get(param) == "" {
-		return refuse("invalid_request", "The "+param+" is missing.")
+		return nil, refuse("invalid_request", "The "+param+" is missing.")
 	}
 	findGrant := func() (*row[family], error) { return find(ctx, form.Get(param)) }
 	c, err := s.authenticate(r, form, findGrant)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	if c.machine != nil { // its id may once have been that of a client with users
+		return nil, errMachineForUser
 	}
 	try := func() (*tokenResponse, error) {
 		f, err := findGrant()
@@ -79,12 +104,7 @@ func (s *Server) token(w http.ResponseWriter, r *http.Request) error {
 	for lost := 0; lost < 2 && errors.Is(err, ErrConflict); lost++ {
 		answer, err = try()
 	}
-	if err != nil {
-		return err
-	}
-	w.Header().Set("Pragma", "no-cache") // RFC 6749, 5.1
-	writeJSON(w, http.StatusOK, answer)
-	return nil
+	return answer, err
 }
 
 // grantType returns a request's grant_type, or the only one that it can mean.
@@ -146,13 +166,7 @@ func (s *Server) issue(ctx context.Context, f *row[family], wanted []string, end
 	if len(scopes) == 0 && len(wanted) > 0 {
 		return nil, refuse("invalid_scope", "The user may no longer hold those scopes.")
 	}
-	scope := strings.Join(scopes, " ")
-	expires := time.Now().Add(life + expiryMargin + time.Second - 1).Truncate(time.Second) // exp has whole seconds
-	token, err := s.signAccessToken(f, user, scope, expires)
-	if err != nil {
-		return nil, err
-	}
-	return &tokenResponse{AccessToken: token, TokenType: "Bearer", ExpiresIn: int64(life / time.Second), Scope: scope, expires: expires}, nil
+	return s.newAccessToken(userClaims(f, user), scopes, user.Roles, life)
 }
 
 // grantEnd returns when f ends, however much it is used.

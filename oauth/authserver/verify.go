@@ -83,6 +83,11 @@ func (s *Server) verifyForAnyResource(ctx context.Context, token string) (*verif
 	// The counter is read before the store, so that a revocation in between is noticed next time.
 	t.revocations = s.verified.counter(t.family)
 	t.revocationsSeen = t.revocations.Load()
+	if t.isMachine() {
+		t.until = t.principal.Expiry
+		s.verified.put(sum, t)
+		return t, nil
+	}
 	grant, err := s.lookUpGrant(ctx, t)
 	if err == nil && !grant.started.Add(s.cfg.RevocationDelay).After(now) {
 		grant, err = s.lookUpGrant(ctx, t) // this request joined a look-up that is too old to trust
