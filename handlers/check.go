@@ -22,7 +22,8 @@ import (
 // [EndpointConfig]'s OAuth or Policy that the issuer does not offer.
 //
 // Call it in a test, or once the app is listening, and log what it finds: the
-// endpoint works all the same. It calls no tool and changes nothing.
+// endpoint works all the same. It calls no tool and changes nothing. To check one
+// tenant's issuer and server, pass a ctx from [reqctx.Tenants.Context].
 func (e *Endpoint) Check(ctx context.Context) error {
 	if e == nil || e.chain == nil {
 		return errNotMade
@@ -31,7 +32,7 @@ func (e *Endpoint) Check(ctx context.Context) error {
 	if e.auth != nil {
 		errs = append(errs, e.auth.Check(ctx, e.named.scopes...))
 	}
-	h := e.named.handler
+	h := exchange.InTenant(exchange.From(ctx).Tenant(), e.named.handler)
 	if e.authorizer != nil {
 		errs = append(errs, e.authorizer.CheckAgainst(ctx, h))
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"slices"
 
 	"github.com/mcpmount/mcpmount/internal/exchange"
@@ -36,6 +35,7 @@ type Endpoint struct {
 	named    namedTools
 
 	observer   *mcpmw.Observer
+	tenants    *reqctx.Tenants
 	auth       *oauth.Authenticator
 	workspaces *reqctx.Workspaces
 	tasks      *mcpmw.Tasks
@@ -50,17 +50,14 @@ type Endpoint struct {
 func NewEndpoint(h http.Handler, cfg EndpointConfig) (*Endpoint, error) {
 	public, err := cfg.publicURL()
 	f := faults.In("handlers: EndpointConfig")
-	if err != nil {
-		f.Add("URL", "%w", err)
-		public = &url.URL{Scheme: "https", Host: "example.invalid"} // so that the pieces report only their own faults
-	}
+	f.AddIf(err != nil, "URL", "%w", err)
 	cfg.check(f)
 	if h == nil || wiring.Unusable(h) {
 		f.Include(errors.New("handlers: NewEndpoint: the handler is nil; pass an MCP handler, such as one from gosdk.Handler"))
 		h = http.NotFoundHandler() // so that the pieces report only their own faults
 	}
 	cfg.share(public)
-	e := &Endpoint{mark: wiring.Constructed(), path: public.Path, maxBytes: cfg.MaxBytes, log: cfg.Logger}
+	e := &Endpoint{mark: wiring.Constructed(), path: public.path, maxBytes: cfg.MaxBytes, log: cfg.Logger}
 
 	// Nothing ahead of authentication parses a body, or spends what signed-in
 	// callers share.
@@ -78,6 +75,10 @@ func NewEndpoint(h http.Handler, cfg EndpointConfig) (*Endpoint, error) {
 	e.observer, err = mcpmw.NewObserver(mcpmw.ObserverConfig{Report: cfg.Observe, Arguments: cfg.AuditArguments, ClientAddr: cfg.ClientAddr})
 	add(e.observer, err)
 	pieces = append(pieces, mcpmw.Recover(cfg.Logger))
+	if cfg.Tenants != nil {
+		e.tenants, err = reqctx.NewTenants(*cfg.Tenants)
+		add(e.tenants, err)
+	}
 	add(mcpmw.NewGuard(cfg.Guard))
 	pieces = append(pieces, mcpmw.MaxBytes(cfg.MaxBytes))
 	if cfg.OAuth != nil {
@@ -103,6 +104,9 @@ func NewEndpoint(h http.Handler, cfg EndpointConfig) (*Endpoint, error) {
 	}
 	e.sessions, err = sessions.New(cfg.Sessions)
 	add(e.sessions, err)
+	if len(cfg.Inner) > 0 {
+		pieces = append(append(pieces, e.catalog.Lend), cfg.Inner...)
+	}
 	e.streams, err = mcpmw.NewStreams(cfg.Streams)
 	add(e.streams, err)
 	add(mcpmw.NewTimeout(cfg.Timeout))
@@ -114,7 +118,7 @@ func NewEndpoint(h http.Handler, cfg EndpointConfig) (*Endpoint, error) {
 		return nil, err
 	}
 	e.named = newNamedTools(h, &cfg)
-	if cfg.Policy != nil || cfg.Catalog.ServeLists {
+	if cfg.Policy != nil || cfg.Catalog.ServeLists || len(cfg.Inner) > 0 {
 		pieces = append(pieces, e.catalog.Middleware)
 	}
 	for _, piece := range slices.Backward(pieces) {
@@ -136,7 +140,7 @@ func (e *Endpoint) begin(next http.Handler) http.Handler {
 
 var errNotMade = errors.New("handlers: the Endpoint is nil or a zero value; make it with NewEndpoint, and check the error")
 
-// ServeHTTP serves MCP, whatever the request's path.
+// ServeHTTP serves MCP, whatever the request's path, unless that must name a tenant.
 func (e *Endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if e == nil || e.chain == nil {
 		exchange.Refuse(w, r, nil, exchange.Misordered("endpoint", errNotMade.Error()))
@@ -153,6 +157,10 @@ func (e *Endpoint) Authorizer() *mcpmw.Authorizer { return e.authorizer }
 // Catalog returns the keeper of the handler's lists, through which to drop them
 // after a change that the handler does not announce.
 func (e *Endpoint) Catalog() *mcpmw.Catalog { return e.catalog }
+
+// Tenants returns the piece that looks tenants up, through which to say that one
+// has changed. It is nil if the endpoint has none.
+func (e *Endpoint) Tenants() *reqctx.Tenants { return e.tenants }
 
 // Workspaces returns the piece that reads the workspace, through which to change
 // the default root. It is nil if the endpoint has none.

@@ -15,6 +15,7 @@ import (
 	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/faults"
 	"github.com/mcpmount/mcpmount/internal/route"
+	"github.com/mcpmount/mcpmount/internal/tenanturl"
 	"github.com/mcpmount/mcpmount/mcpmw"
 	"github.com/mcpmount/mcpmount/oauth"
 	"github.com/mcpmount/mcpmount/ratelimit"
@@ -29,6 +30,9 @@ type EndpointConfig struct {
 	// "https://shop.example/mcp". It gives the path to mount, the Host and Origin
 	// to allow, and the audience that tokens must name.
 	URL string
+	// Tenants serves many customers, each at a URL of its own. URL then has {tenant}
+	// in its path or its host: "https://saas.example/t/{tenant}/mcp".
+	Tenants *reqctx.TenantsConfig
 
 	// OAuth authenticates by bearer tokens. Its Resource is URL.
 	OAuth *oauth.Config
@@ -70,6 +74,9 @@ type EndpointConfig struct {
 	// Middleware is the app's own, the first outermost. It runs once the caller
 	// and the workspace are known and the limits are met, and before the policy.
 	Middleware []func(http.Handler) http.Handler
+	// Inner is the app's own too, and runs once the policy has allowed a request and
+	// its session is known. It is the place for package approval.
+	Inner []func(http.Handler) http.Handler
 	// Outer is the app's own too, but runs ahead of every piece, and so sees
 	// unauthenticated and refused requests. It is the place for otelmcp. A request
 	// that it turns down has no audit event.
@@ -88,19 +95,36 @@ type EndpointConfig struct {
 	Logger *slog.Logger
 }
 
+// A publicURL is the endpoint's URL, taken apart. It may have {tenant} in it.
+type publicURL struct {
+	text, path string
+	origin     string // empty with tenants, where the guard allows each its own
+}
+
 // publicURL parses cfg.URL. An error does not quote it, since it may hold a password.
-func (cfg *EndpointConfig) publicURL() (*url.URL, error) {
-	u, err := parseURL(strings.TrimSpace(cfg.URL))
+func (cfg *EndpointConfig) publicURL() (publicURL, error) {
+	text := strings.TrimSpace(cfg.URL)
+	if cfg.Tenants != nil {
+		template, err := tenanturl.Parse(text)
+		if err != nil {
+			return publicURL{text: "https://example.invalid/{tenant}"}, err
+		}
+		return publicURL{text: text, path: template.Path}, nil
+	}
+	standIn := publicURL{text: "https://example.invalid"} // so that the pieces report only their own faults
+	u, err := parseURL(text)
 	switch {
+	case tenanturl.Has(text):
+		return standIn, errors.New("has the placeholder {tenant}, and Tenants is not set; set it, or give one real URL")
 	case err != nil:
-		return nil, fmt.Errorf("%w; give the one address that clients use, such as https://shop.example/mcp", err)
+		return standIn, fmt.Errorf("%w; give the one address that clients use, such as https://shop.example/mcp", err)
 	case u.User != nil || u.RawQuery != "" || u.ForceQuery || u.Fragment != "":
-		return nil, errors.New("has a user, a query or a fragment; give only a scheme, a host and a path")
+		return standIn, errors.New("has a user, a query or a fragment; give only a scheme, a host and a path")
 	}
 	if err := route.Check(u.Path); err != nil {
-		return nil, fmt.Errorf("%w; give a plain path such as /mcp", err)
+		return standIn, fmt.Errorf("%w; give a plain path such as /mcp", err)
 	}
-	return u, nil
+	return publicURL{u.String(), u.Path, u.Scheme + "://" + u.Host}, nil
 }
 
 // check adds the faults that no piece's own configuration shows.
@@ -114,6 +138,10 @@ func (cfg *EndpointConfig) check(f *faults.List) {
 		f.AddIf(o.AllowAnonymous && cfg.Policy == nil,
 			"Policy", "is not set, so OAuth.AllowAnonymous would open every tool to everyone; set a policy with Public rules")
 	}
+	f.AddIf(cfg.Tenants != nil && cfg.Tenants.URL != "" && cfg.Tenants.URL != cfg.URL, "Tenants.URL", "differs from URL; leave it empty")
+	byTenant := func(l ratelimit.Limit) bool { return l.By&ratelimit.ByTenant != 0 }
+	f.AddIf(cfg.Tenants == nil && (cfg.RateLimit.By&ratelimit.ByTenant != 0 || slices.ContainsFunc(cfg.RateLimit.Limits, byTenant)),
+		"Tenants", "is not set, and RateLimit counts ByTenant; set it, or count in another way")
 	f.AddIf(cfg.ChallengeInResult != nil && cfg.Policy == nil, "ChallengeInResult", "does nothing without a Policy; set one")
 	f.AddIf(cfg.Catalog.ServeLists && cfg.Workspaces != nil && !cfg.Catalog.SameInEveryWorkspace, "Catalog.SameInEveryWorkspace",
 		"is not set, so ServeLists could show one workspace's list in another; set it if the lists do not depend on the workspace, or turn ServeLists off")
@@ -124,20 +152,28 @@ func (cfg *EndpointConfig) check(f *faults.List) {
 		}
 	}
 	noNil("Middleware", cfg.Middleware)
+	noNil("Inner", cfg.Inner)
 	noNil("Outer", cfg.Outer)
 }
 
 // share hands the endpoint's URL, ClientAddr and Logger to the pieces'
 // configurations, without changing those that the caller still holds.
-func (cfg *EndpointConfig) share(public *url.URL) {
+func (cfg *EndpointConfig) share(public publicURL) {
 	addrs := []*func(*http.Request) netip.Addr{&cfg.RateLimit.ClientAddr, &cfg.Sessions.ClientAddr}
 	// The other pieces log only during a request, where Recover lends them Logger.
 	cfg.RateLimit.Logger, cfg.Sessions.Logger = cmp.Or(cfg.RateLimit.Logger, cfg.Logger), cmp.Or(cfg.Sessions.Logger, cfg.Logger)
 	cfg.Tasks.MaxOpen, cfg.Tasks.Logger = cmp.Or(cfg.Tasks.MaxOpen, max(cfg.RateLimit.MaxInFlight, 0)), cmp.Or(cfg.Tasks.Logger, cfg.Logger)
-	cfg.Guard.Origins = append(slices.Clip(cfg.Guard.Origins), public.Scheme+"://"+public.Host)
+	if public.origin != "" {
+		cfg.Guard.Origins = append(slices.Clip(cfg.Guard.Origins), public.origin)
+	}
+	if cfg.Tenants != nil {
+		cfg.Tenants = new(*cfg.Tenants)
+		cfg.Tenants.URL, cfg.Tenants.Logger = public.text, cmp.Or(cfg.Tenants.Logger, cfg.Logger)
+		addrs = append(addrs, &cfg.Tenants.ClientAddr)
+	}
 	if cfg.OAuth != nil {
 		cfg.OAuth = new(*cfg.OAuth)
-		cfg.OAuth.Resource, cfg.OAuth.Logger = public.String(), cmp.Or(cfg.OAuth.Logger, cfg.Logger)
+		cfg.OAuth.Resource, cfg.OAuth.Logger = public.text, cmp.Or(cfg.OAuth.Logger, cfg.Logger)
 		addrs = append(addrs, &cfg.OAuth.ClientAddr)
 	}
 	for _, addr := range addrs {

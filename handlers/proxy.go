@@ -141,7 +141,7 @@ func (p *proxy) request(w http.ResponseWriter, r *http.Request, x *exchange.Exch
 		}
 	}
 	if caller := x.Caller(); caller != nil && p.signer != nil {
-		token, err := p.signer.sign(caller, x.Workspace())
+		token, err := p.signer.sign(caller, x.TenantName(), x.Workspace())
 		if err != nil {
 			return nil, exchange.Unavailable(proxyPiece, fmt.Errorf("signing the caller's token: %w", err))
 		}

@@ -37,6 +37,7 @@ type callerClaims struct {
 	ClientID     string          `json:"client_id,omitzero"`
 	Scope        string          `json:"scope,omitzero"`
 	Roles        []string        `json:"roles,omitempty"`
+	Tenant       string          `json:"tenant,omitempty"`
 	Workspace    *workspaceClaim `json:"workspace,omitzero"`
 }
 
@@ -75,7 +76,7 @@ func newCallerSigner(f *faults.List, cfg *ProxyConfig) *callerSigner {
 	return s
 }
 
-func (s *callerSigner) sign(caller *exchange.Caller, ws *exchange.Workspace) (string, error) {
+func (s *callerSigner) sign(caller *exchange.Caller, tenant string, ws *exchange.Workspace) (string, error) {
 	now := time.Now()
 	// A space in a scope that Identify has given would make two scopes of it.
 	scopes := slices.DeleteFunc(slices.Concat(caller.Scopes, caller.Implied), func(scope string) bool { return !exchange.ValidScope(scope) })
@@ -85,7 +86,7 @@ func (s *callerSigner) sign(caller *exchange.Caller, ws *exchange.Workspace) (st
 			IssuedAt: jwt.NewNumericDate(now), ExpiresAt: jwt.NewNumericDate(now.Add(callerTokenTTL)),
 		},
 		CallerIssuer: caller.Issuer, ClientID: caller.ClientID, Scope: strings.Join(scopes, " "), Roles: caller.Roles,
-		Workspace: (*workspaceClaim)(ws),
+		Tenant: tenant, Workspace: (*workspaceClaim)(ws),
 	})
 	token.Header["typ"] = "at+jwt"
 	return token.SignedString(s.key)

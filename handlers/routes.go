@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mcpmount/mcpmount/internal/route"
+	"github.com/mcpmount/mcpmount/internal/tenanturl"
 	"github.com/mcpmount/mcpmount/internal/wiring"
 )
 
@@ -47,7 +48,8 @@ type Route = struct {
 
 // Routes returns what [Endpoint.Mount] would add, for a router such as gin or
 // echo. With OAuth, each endpoint has the metadata's route at the root of the
-// host: of several endpoints, add only the first one's.
+// host: of several endpoints, add only the first one's. A path may have {tenant}
+// in it, which both of those routers spell :tenant.
 func (e *Endpoint) Routes() []Route {
 	wiring.MustBeMade(e != nil && e.chain != nil, "handlers.NewEndpoint")
 	routes := route.List(e.path, e)
@@ -55,7 +57,9 @@ func (e *Endpoint) Routes() []Route {
 		routes = append(routes, route.List(path, e.MetadataHandler())...)
 	}
 	for i, listed := range routes {
-		routes[i].Handler = atPath(listed.Path, listed.Handler)
+		if !tenanturl.Has(listed.Path) {
+			routes[i].Handler = atPath(listed.Path, listed.Handler)
+		}
 	}
 	return routes
 }
@@ -92,6 +96,9 @@ func (e *Endpoint) MetadataPaths() []string {
 func (e *Endpoint) MetadataHandler() http.Handler {
 	if e.auth == nil {
 		return http.NotFoundHandler()
+	}
+	if e.tenants != nil {
+		return e.tenants.Middleware(e.auth.MetadataHandler())
 	}
 	return e.auth.MetadataHandler()
 }

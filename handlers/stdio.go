@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -32,6 +33,9 @@ type StdioConfig struct {
 	Verifier oauth.Verifier
 	// VerifyTimeout is the deadline of each call to Verifier. The default is 30 seconds.
 	VerifyTimeout time.Duration
+	// Tenant names the tenant of every request. An endpoint with Tenants needs it, and
+	// the caller must be a member.
+	Tenant string
 
 	// In and Out are [os.Stdin] and [os.Stdout] if they are nil.
 	In  io.Reader
@@ -60,7 +64,9 @@ func ServeStdio(ctx context.Context, h http.Handler, cfg StdioConfig) error {
 		return errors.New("handlers: ServeStdio: the handler is nil or a zero value; pass an MCP handler, such as one from NewEndpoint")
 	}
 	observe := func(next http.Handler) http.Handler { return next }
+	var tenants *reqctx.Tenants
 	if e, ok := h.(*Endpoint); ok {
+		tenants = e.tenants
 		observe = e.observer.Middleware
 		cfg.MaxBytes, cfg.Path, cfg.Logger = cmp.Or(cfg.MaxBytes, e.maxBytes), cmp.Or(cfg.Path, e.path), cmp.Or(cfg.Logger, e.log)
 		if cfg.Principal == nil && cfg.Verifier == nil && e.auth != nil {
@@ -68,6 +74,8 @@ func ServeStdio(ctx context.Context, h http.Handler, cfg StdioConfig) error {
 		}
 	}
 	f := faults.In("handlers: StdioConfig")
+	f.AddIf(tenants != nil && cfg.Tenant == "", "Tenant", "it is empty, and the endpoint has tenants; name one")
+	f.AddIf(tenants == nil && cfg.Tenant != "", "Tenant", "the handler is not an Endpoint with Tenants; remove it")
 	f.NotNegative("MaxBytes", cfg.MaxBytes)
 	f.Duration("VerifyTimeout", cfg.VerifyTimeout, time.Millisecond)
 	f.AddIf(wiring.Unusable(cfg.Verifier), "Verifier", "it is a nil pointer; get one from oauth.New")
@@ -79,6 +87,11 @@ func ServeStdio(ctx context.Context, h http.Handler, cfg StdioConfig) error {
 	principal, err := cfg.principal()
 	if err != nil {
 		return err
+	}
+	if tenants != nil {
+		if h, principal, err = asTenant(ctx, tenants, cfg.Tenant, h, principal); err != nil {
+			return fmt.Errorf("handlers: StdioConfig.Tenant %q: %w", cfg.Tenant, err)
+		}
 	}
 	if _, err := stdioCaller(ctx, principal); err != nil {
 		return fmt.Errorf("handlers: the caller on stdio is not accepted: %w", err)
@@ -121,6 +134,26 @@ func (cfg StdioConfig) principal() (principalSource, error) {
 			err = fmt.Errorf("verifying %s: %w", tokenVariable, err)
 		}
 		return p, err
+	}, nil
+}
+
+// asTenant sends h's requests to a tenant's URL, and verifies the caller for that tenant.
+func asTenant(ctx context.Context, tenants *reqctx.Tenants, name string, h http.Handler, principal principalSource) (http.Handler, principalSource, error) {
+	within, err := tenants.Context(ctx, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	at, _ := url.Parse(exchange.From(within).Tenant().URL) // NewEndpoint has checked it
+	atURL := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Host, r.URL = at.Host, &url.URL{Path: cmp.Or(at.Path, "/")}
+		h.ServeHTTP(w, r)
+	})
+	return atURL, func(ctx context.Context) (reqctx.Principal, error) {
+		ctx, err := tenants.Context(ctx, name)
+		if err != nil {
+			return reqctx.Principal{}, err
+		}
+		return principal(ctx)
 	}, nil
 }
 

@@ -22,7 +22,7 @@ func AuditLog(log *slog.Logger) func(context.Context, Event) {
 		for _, field := range [...][2]string{
 			{"outcome", string(e.Outcome)}, {"piece", e.Piece}, {"reason", e.Reason},
 			{"method", e.Method}, {"name", e.Name}, {"request_id", e.RequestID},
-			{"issuer", e.Issuer}, {"subject", e.Subject}, {"client_id", e.ClientID},
+			{"tenant", e.Tenant}, {"issuer", e.Issuer}, {"subject", e.Subject}, {"client_id", e.ClientID},
 			{"workspace_root", e.WorkspaceRoot}, {"workspace_id", e.WorkspaceID},
 			{"era", string(e.Era)}, {"http_method", e.HTTPMethod},
 		} {

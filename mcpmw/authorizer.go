@@ -48,7 +48,7 @@ type Authorizer struct {
 
 // NewAuthorizer checks cfg and returns its Authorizer.
 func NewAuthorizer(cfg AuthorizerConfig) (*Authorizer, error) {
-	if cfg.Catalog != nil && cfg.Catalog.lists == nil {
+	if cfg.Catalog != nil && cfg.Catalog.shelves == nil {
 		return nil, errors.New("mcpmw: AuthorizerConfig.Catalog: it is a zero value; make it with NewCatalog")
 	}
 	a := &Authorizer{catalog: cfg.Catalog, inResult: cfg.ChallengeInResult, log: cfg.Logger}

@@ -25,6 +25,12 @@ type CatalogConfig struct {
 	// SameInEveryWorkspace states that the lists do not depend on the workspace
 	// either. Without it, a request that has one is passed on to the handler.
 	SameInEveryWorkspace bool
+	// SameForEveryTenant keeps one set of lists for all tenants. Without it the
+	// handler is asked for each tenant, since it may serve each a different server.
+	SameForEveryTenant bool
+	// MaxTenants is how many tenants' lists are kept at once. They are dropped when
+	// they have not been read for MaxAge. Zero means 1,000.
+	MaxTenants int
 
 	// MaxAge is how long a list is kept, and so the longest that a change can go
 	// unnoticed if the handler does not announce it. Zero means a minute.
@@ -45,7 +51,8 @@ type CatalogConfig struct {
 //
 // It asks the handler in-process when a list is first needed, once however many
 // callers wait. From then on it holds one listening stream open in the handler,
-// and drops its lists when the handler says that one has changed.
+// and drops its lists when the handler says that one has changed. Each tenant that
+// is in use has its own lists and its own stream.
 type Catalog struct {
 	cfg     CatalogConfig
 	handler http.Handler
@@ -58,9 +65,8 @@ type Catalog struct {
 	used       atomic.Bool // a list has been asked for
 	hasPolicy  atomic.Bool // an Authorizer has been given this catalog
 
-	mu        sync.Mutex
-	lists     map[listKey]*keptList
-	listening chan struct{} // nil if no stream is open or opening, and closed once it is no longer opening
+	mu      sync.Mutex
+	shelves map[*exchange.Tenant]*shelf // nil is the key of the shelf that is no tenant's
 }
 
 // NewCatalog checks cfg and returns the Catalog of h, the MCP handler without
@@ -69,11 +75,12 @@ func NewCatalog(h http.Handler, cfg CatalogConfig) (*Catalog, error) {
 	f := faults.In("mcpmw: CatalogConfig")
 	f.Duration("MaxAge", cfg.MaxAge, time.Millisecond)
 	f.Duration("Timeout", cfg.Timeout, time.Millisecond)
+	f.NotNegative("MaxTenants", int64(cfg.MaxTenants))
 	f.AddIf(cfg.SameInEveryWorkspace && !cfg.ServeLists, "SameInEveryWorkspace", "does nothing without ServeLists; set that too")
 	if h == nil || wiring.Unusable(h) {
 		f.Include(errors.New("mcpmw: NewCatalog: the handler is nil; pass the MCP handler"))
 	}
-	c := &Catalog{handler: h, lists: map[listKey]*keptList{}}
+	c := &Catalog{handler: h, shelves: map[*exchange.Tenant]*shelf{}}
 	if cfg.AskAs != nil {
 		var err error
 		c.caller, err = exchange.NewCaller(exchange.Principal(*cfg.AskAs))
@@ -83,6 +90,7 @@ func NewCatalog(h http.Handler, cfg CatalogConfig) (*Catalog, error) {
 		return nil, err
 	}
 	cfg.MaxAge, cfg.Timeout = cmp.Or(cfg.MaxAge, time.Minute), cmp.Or(cfg.Timeout, 10*time.Second)
+	cfg.MaxTenants = cmp.Or(cfg.MaxTenants, 1000)
 	c.cfg = cfg
 	c.background, c.stop = context.WithCancel(context.Background())
 	return c, nil
@@ -93,16 +101,31 @@ func NewCatalog(h http.Handler, cfg CatalogConfig) (*Catalog, error) {
 func (c *Catalog) Invalidate() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, l := range c.lists {
-		l.expires = time.Time{}
+	for _, s := range c.shelves {
+		s.expire()
 	}
+}
+
+// Lend returns next with the catalog at hand, for a piece further in that goes by
+// tools' annotations, as package approval does. An endpoint does this by itself.
+func (c *Catalog) Lend(next http.Handler) http.Handler {
+	wiring.MustBeMade(c != nil && c.shelves != nil, "mcpmw.NewCatalog")
+	kindOfTool := func(ctx context.Context, tool string) (exchange.ToolKind, error) {
+		kinds, err := c.toolKinds(ctx)
+		return kinds[tool], err
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w, r, x := exchange.Begin(w, r)
+		x.ToolKind = kindOfTool
+		next.ServeHTTP(w, r)
+	})
 }
 
 // Middleware serves lists if [CatalogConfig.ServeLists] is set. It also drops the
 // lists before a client hears of a change, so that the client's next list is new.
 // Put it directly around the handler, behind the policy and the sessions.
 func (c *Catalog) Middleware(next http.Handler) http.Handler {
-	wiring.MustBeMade(c != nil && c.lists != nil, "mcpmw.NewCatalog")
+	wiring.MustBeMade(c != nil && c.shelves != nil, "mcpmw.NewCatalog")
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !c.cfg.ServeLists && !c.used.Load() {
 			next.ServeHTTP(w, r)
@@ -114,7 +137,7 @@ func (c *Catalog) Middleware(next http.Handler) http.Handler {
 		if refusal != nil {
 			exchange.Refuse(w, r, c.cfg.Logger, refusal)
 		} else if !c.serveList(w, r, x, m) {
-			next.ServeHTTP(c.watch(w), r)
+			next.ServeHTTP(c.watch(w, c.tenantOf(x)), r)
 		}
 	})
 }

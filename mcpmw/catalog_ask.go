@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"runtime/debug"
 	"time"
 
@@ -30,15 +31,17 @@ type keptList struct {
 	err       error
 	pages     map[string]*results.Page // by cursor
 	inSession bool
-	kinds     map[string]toolKind // by name, in a list of tools
+	kinds     map[string]exchange.ToolKind // by name, in a list of tools
 }
 
 var errCatalogStopped = errors.New("the catalog has been shut down")
 
 // list returns a list that was read after the last known change and within MaxAge.
 func (c *Catalog) list(ctx context.Context, key listKey) (*keptList, error) {
+	x := exchange.From(ctx)
 	c.mu.Lock()
-	l := c.lists[key]
+	s := c.shelfOf(c.tenantOf(x))
+	l := s.lists[key]
 	if l == nil || l.begun && !time.Now().Before(l.expires) {
 		if c.background.Err() != nil {
 			c.mu.Unlock()
@@ -46,15 +49,15 @@ func (c *Catalog) list(ctx context.Context, key listKey) (*keptList, error) {
 		}
 		// No change may fall between the reading and the listening stream. And however
 		// often lists change, one reading runs at a time.
-		after := []<-chan struct{}{c.listen()}
+		after := []<-chan struct{}{c.listen(s)}
 		if l != nil {
 			after = append(after, l.ready)
 		}
 		l = &keptList{ready: make(chan struct{})}
-		c.lists[key] = l
+		s.lists[key] = l
 		c.used.Store(true)
-		log := exchange.From(ctx).Logger(c.cfg.Logger)
-		c.asking.Go(func() { c.read(l, key, after, log) })
+		log := x.Logger(c.cfg.Logger)
+		c.asking.Go(func() { c.read(s.handler, l, key, after, log) })
 	}
 	c.mu.Unlock()
 
@@ -73,8 +76,8 @@ func (c *Catalog) list(ctx context.Context, key listKey) (*keptList, error) {
 	}
 }
 
-// read fills l, once each of after is closed.
-func (c *Catalog) read(l *keptList, key listKey, after []<-chan struct{}, log *slog.Logger) {
+// read fills l from h, once each of after is closed.
+func (c *Catalog) read(h http.Handler, l *keptList, key listKey, after []<-chan struct{}, log *slog.Logger) {
 	defer func() {
 		if p := recover(); p != nil {
 			l.err = fmt.Errorf("the handler panicked: %v\n%s", p, debug.Stack())
@@ -95,7 +98,7 @@ func (c *Catalog) read(l *keptList, key listKey, after []<-chan struct{}, log *s
 		}
 	}
 	c.keepFor(l, c.cfg.MaxAge)
-	list, err := inproc.AskList(ctx, c.handler, c.caller, key.version, key.method)
+	list, err := inproc.AskList(ctx, h, c.caller, key.version, key.method)
 	if l.err = err; err == nil {
 		l.err = l.fill(list, key)
 	}
@@ -108,7 +111,7 @@ func (c *Catalog) keepFor(l *keptList, age time.Duration) {
 }
 
 func (l *keptList) fill(list *inproc.List, key listKey) error {
-	l.pages, l.inSession, l.kinds = map[string]*results.Page{}, list.InSession, map[string]toolKind{}
+	l.pages, l.inSession, l.kinds = map[string]*results.Page{}, list.InSession, map[string]exchange.ToolKind{}
 	for _, raw := range list.Pages {
 		page, err := results.NewPage(key.method, raw.Result)
 		if err != nil {
@@ -121,7 +124,7 @@ func (l *keptList) fill(list *inproc.List, key listKey) error {
 		for _, tool := range page.Items {
 			kind := kindOf(tool.Member("annotations"))
 			if earlier, twice := l.kinds[tool.Name]; twice && earlier != kind {
-				kind = destructiveTool
+				kind = exchange.DestructiveTool
 			}
 			l.kinds[tool.Name] = kind
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/inproc"
 	"github.com/mcpmount/mcpmount/internal/response"
 )
@@ -17,45 +18,46 @@ import (
 // handlers send nothing on it until there is a change.
 const listenPatience = 250 * time.Millisecond
 
-// listen opens the catalog's own listening stream, unless it is open. The channel
+// listen opens a shelf's listening stream, unless it is open. The channel
 // is closed when a list need wait for it no longer. It needs c.mu.
-func (c *Catalog) listen() <-chan struct{} {
-	if c.listening != nil {
-		return c.listening
+func (c *Catalog) listen(s *shelf) <-chan struct{} {
+	if s.listening != nil {
+		return s.listening
 	}
 	opened := make(chan struct{})
-	c.listening = opened
+	s.listening = opened
 	c.asking.Go(func() {
-		w := &changeWatch{catalog: c, onOpen: sync.OnceFunc(func() { close(opened) })}
+		w := &changeWatch{catalog: c, tenant: s.tenant, onOpen: sync.OnceFunc(func() { close(opened) })}
 		began, patience := time.Now(), time.AfterFunc(listenPatience, w.onOpen)
 		defer func() {
 			_ = recover() // a handler that panics does so for the list too, where it is logged
 			patience.Stop()
 			w.onOpen()
 			c.mu.Lock()
-			c.listening = nil // so that the next reading of a list listens again
+			s.listening = nil // so that the next reading of a list listens again
 			c.mu.Unlock()
-			if time.Since(began) >= time.Second && w.stream { // the handler may have restarted, and does not just refuse to listen
-				c.Invalidate()
+			if time.Since(began) >= time.Second && w.stream && s.open.Err() == nil { // the handler may have restarted, and does not just refuse to listen
+				c.expire(s.tenant)
 			}
 		}()
-		inproc.Listen(c.background, c.handler, c.caller, w.Wrap(new(response.Discard), w))
+		inproc.Listen(s.open, s.handler, c.caller, w.Wrap(new(response.Discard), w))
 	})
 	return opened
 }
 
-func (c *Catalog) watch(w http.ResponseWriter) http.ResponseWriter {
-	watch := &changeWatch{catalog: c}
+func (c *Catalog) watch(w http.ResponseWriter, tenant *exchange.Tenant) http.ResponseWriter {
+	watch := &changeWatch{catalog: c, tenant: tenant}
 	return watch.Wrap(w, watch)
 }
 
 // maxNotice is far above the size of a notification that a list has changed.
 const maxNotice = 4 << 10
 
-// A changeWatch drops the catalog's lists when a stream says that one has changed.
+// A changeWatch drops a shelf's lists when a stream says that one has changed.
 type changeWatch struct {
 	response.Writer
 	catalog *Catalog
+	tenant  *exchange.Tenant
 	onOpen  func() // may be nil
 	stream  bool
 	framer  response.Framer
@@ -78,7 +80,7 @@ func (w *changeWatch) OnWrite(p []byte) (int, error) {
 			w.data = append(w.data, rest[:min(n, maxNotice-len(w.data))]...)
 		case part == response.EventEnd:
 			if announcesChange(w.data) {
-				w.catalog.Invalidate()
+				w.catalog.expire(w.tenant)
 			}
 			w.data = w.data[:0]
 		}

@@ -44,6 +44,8 @@ type Event struct {
 	// Issuer, Subject and ClientID name the principal. They are empty for a
 	// caller who is anonymous, or was refused before being known.
 	Issuer, Subject, ClientID string
+	// Tenant is the name of the tenant, if there is one.
+	Tenant string
 	// ClientAddr is the caller's address. It is the zero Addr where there is none,
 	// as on stdio.
 	ClientAddr netip.Addr

@@ -39,7 +39,8 @@ type GuardConfig struct {
 //
 // It never believes a forwarding header: a proxy must pass on the public Host,
 // or send a loopback one. It allows no cookies across origins, and its CORS
-// headers take the place of any that the handler sets.
+// headers take the place of any that the handler sets. Behind [reqctx.Tenants] it
+// also allows the origin of the request's tenant.
 type Guard struct {
 	origins            []origin
 	anyHost, anyOrigin bool
@@ -79,7 +80,7 @@ func (g *Guard) Middleware(next http.Handler) http.Handler {
 		} else {
 			h["Vary"] = append(vary, "Origin")
 		}
-		if refusal := g.check(r); refusal != nil {
+		if refusal := g.check(r, x.OwnTenant()); refusal != nil {
 			exchange.Refuse(w, r, g.log, refusal)
 			return
 		}
@@ -98,10 +99,14 @@ func (g *Guard) Middleware(next http.Handler) http.Handler {
 	})
 }
 
-func (g *Guard) check(r *http.Request) *exchange.Refusal {
+func (g *Guard) check(r *http.Request, tenant *exchange.Tenant) *exchange.Refusal {
+	var tenants origin // allows the tenant's own host and pages, and no other tenant's
+	if tenant != nil {
+		tenants, _ = parseOrigin(tenant.Origin)
+	}
 	name, port := splitHost(r.Host)
 	loopback := address.IsLoopback(strings.Trim(name, "[]")) // a name that no attacker's DNS can point anywhere
-	if !g.anyHost && !loopback && !slices.ContainsFunc(g.origins, func(o origin) bool { return o.isWeb() && o.hasName(name) }) {
+	if !g.anyHost && !loopback && (name == "" || name != tenants.name) && !slices.ContainsFunc(g.origins, func(o origin) bool { return o.isWeb() && o.hasName(name) }) {
 		return foreign("Host", r.Host, "foreign_host")
 	}
 	sent := r.Header["Origin"]
@@ -111,7 +116,7 @@ func (g *Guard) check(r *http.Request) *exchange.Refusal {
 	// A proxy may add the header that is there already.
 	if from, ok := parseOrigin(sent[0]); ok && !slices.ContainsFunc(sent, func(other string) bool { return other != sent[0] }) {
 		own := loopback && from.isWeb() && from == newOrigin(from.scheme, name, port)
-		if own || slices.ContainsFunc(g.origins, from.matches) {
+		if own || from == tenants || slices.ContainsFunc(g.origins, from.matches) {
 			return nil
 		}
 	}

@@ -136,7 +136,7 @@ func (o *observation) event(x *exchange.Exchange, r *http.Request) Event {
 	e := Event{
 		Start: o.start, Duration: time.Since(o.start),
 		HTTPMethod: message.Clip(r.Method), Era: reqctx.EraSession,
-		Status: o.Status(), Code: o.tracker.Answer().Code,
+		Tenant: x.TenantName(), Status: o.Status(), Code: o.tracker.Answer().Code,
 		RequestBytes: r.ContentLength, ResponseBytes: o.sent,
 		RequestID: message.Clip(x.RequestID()), attrs: x.Attrs(),
 	}

@@ -103,14 +103,14 @@ func Deny(message string) Verdict { return Verdict{message: message} }
 type rulebook struct {
 	tools, prompts, methods pattern.Names[*rule]
 	resources               pattern.URIs[*rule]
-	byKind                  [readOnlyTool + 1]*rule
+	byKind                  [exchange.ReadOnlyTool + 1]*rule
 	keys                    map[string][]string // sorted, by the name of their section
 }
 
 func (b *rulebook) needsCatalog() bool { return b.byKind != [len(b.byKind)]*rule{} }
 
 // tool returns the rule of the named tool, or nil. It calls kind only if that matters.
-func (b *rulebook) tool(name string, kind func(string) (toolKind, error)) (*rule, error) {
+func (b *rulebook) tool(name string, kind func(string) (exchange.ToolKind, error)) (*rule, error) {
 	r, _ := b.tools.Find(name)
 	if r != nil && r.key != "*" || !b.needsCatalog() {
 		return r, nil
@@ -147,14 +147,14 @@ func (p Policy) compile() (*rulebook, error) {
 			r.check(f, field)
 		}
 	}
-	byKind := func(kind toolKind, given *Rule, field string) {
+	byKind := func(kind exchange.ToolKind, given *Rule, field string) {
 		if given != nil {
 			b.byKind[kind] = newRule(*given, "*", field)
 			b.byKind[kind].check(f, field)
 		}
 	}
-	byKind(readOnlyTool, p.ReadOnlyTools, "ReadOnlyTools")
-	byKind(destructiveTool, p.DestructiveTools, "DestructiveTools")
+	byKind(exchange.ReadOnlyTool, p.ReadOnlyTools, "ReadOnlyTools")
+	byKind(exchange.DestructiveTool, p.DestructiveTools, "DestructiveTools")
 	return b, f.Err()
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/faults"
 	"github.com/mcpmount/mcpmount/internal/inproc"
 	"github.com/mcpmount/mcpmount/internal/message"
@@ -56,11 +57,11 @@ const noRuleCovers = "no rule covers %q, so nobody may use it; add one, with Dis
 func checkTools(f *faults.List, keys []string, book *rulebook, tools []inproc.Item) {
 	used := map[*rule]bool{}
 	checkNames(f, "Tools", keys, tools, func(tool inproc.Item) bool {
-		r, _ := book.tool(tool.Name, func(string) (toolKind, error) { return kindOf(tool.Annotations), nil })
+		r, _ := book.tool(tool.Name, func(string) (exchange.ToolKind, error) { return kindOf(tool.Annotations), nil })
 		used[r] = true
 		return r != nil
 	})
-	r := book.byKind[readOnlyTool]
+	r := book.byKind[exchange.ReadOnlyTool]
 	f.AddIf(r != nil && !used[r], "ReadOnlyTools", "it covers nothing that the handler lists; give the tools that only read a readOnlyHint, or remove the rule")
 }
 

@@ -29,7 +29,7 @@ type inquiry struct {
 	call reqctx.Call
 
 	catalog *Catalog
-	kinds   map[string]toolKind // from the catalog, once they are needed
+	kinds   map[string]exchange.ToolKind // from the catalog, once they are needed
 
 	// tasksBound and tasks are what a Tasks in front has left in the Exchange.
 	tasksBound bool
@@ -143,7 +143,7 @@ func (q *inquiry) tool(name string) error {
 	return q.apply(r, "tool", name, name)
 }
 
-func (q *inquiry) kind(tool string) (_ toolKind, err error) {
+func (q *inquiry) kind(tool string) (_ exchange.ToolKind, err error) {
 	if q.kinds == nil {
 		q.kinds, err = q.catalog.toolKinds(q.ctx)
 	}

@@ -28,6 +28,7 @@ type wayToTask struct {
 	host, path       string
 	session, version string
 	caller           *exchange.Caller
+	tenant           *exchange.Tenant
 	workspace        *exchange.Workspace
 	trustedHost      string
 	local            bool
@@ -38,7 +39,7 @@ func newWayToTask(r *http.Request, x *exchange.Exchange, next http.Handler, log 
 	return &wayToTask{
 		next: next, host: message.Clip(r.Host), path: message.Clip(r.URL.Path),
 		session: message.Clip(message.Header(r.Header, message.HeaderSession)), version: message.Clip(message.Header(r.Header, message.HeaderVersion)),
-		caller: x.Caller(), workspace: x.Workspace(), trustedHost: x.TrustedHost, local: x.Local, log: log,
+		caller: x.Caller(), tenant: x.Tenant(), workspace: x.Workspace(), trustedHost: x.TrustedHost, local: x.Local, log: log,
 	}
 }
 
@@ -107,6 +108,7 @@ func (w *wayToTask) ask(lifetime context.Context, method, id string) response.An
 	answer := new(response.Discard)
 	out, r, x := exchange.Begin(answer, r)
 	x.Housekeeping, x.Local, x.TrustedHost, x.Log = true, w.local, w.trustedHost, w.log
+	x.SetTenant(w.tenant)
 	x.SetCaller(tasksPiece, w.caller) // it refuses only after a piece has acted
 	x.SetWorkspace(w.workspace)
 	w.next.ServeHTTP(out, r)

@@ -44,14 +44,18 @@ type taskOwners []digest
 // ownersOf trusts the session id, since the sessions piece further in refuses a
 // request whose session is not its caller's.
 func ownersOf(r *http.Request, x *exchange.Exchange) (owners taskOwners) {
+	var inTenant string
+	if t := x.Tenant(); t != nil {
+		inTenant = "tenant " + t.Name + " "
+	}
 	if c := x.Caller(); c != nil {
 		owners = append(owners, digestOf(c.Owner))
 	}
 	if id := message.Header(r.Header, message.HeaderSession); id != "" && !message.IsStateless(r.Header) {
-		owners = append(owners, digestOf("session "+id)) // a session keeps its tasks when its caller signs in
+		owners = append(owners, digestOf(inTenant+"session "+id)) // a session keeps its tasks when its caller signs in
 	}
 	if x.Local {
-		owners = append(owners, digestOf("this process"))
+		owners = append(owners, digestOf(inTenant+"this process"))
 	}
 	return owners
 }

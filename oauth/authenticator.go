@@ -16,6 +16,7 @@ import (
 	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/faults"
+	"github.com/mcpmount/mcpmount/internal/lookup"
 	"github.com/mcpmount/mcpmount/reqctx"
 )
 
@@ -28,17 +29,19 @@ type Authenticator struct {
 	apiKeys       map[digest]*exchange.Caller
 	jwts          map[string]*jwtIssuer
 	introspectors []*introspector
+	tenants       *tenancy // nil unless the Resource has {tenant}
 	verifier      Verifier
-	verifierCalls *lookups[digest, *exchange.Caller]
+	verifierCalls *lookup.Group[digest, *exchange.Caller]
 
 	required   []string
 	hierarchy  hierarchy
 	roles      func(context.Context, reqctx.Principal) ([]string, error)
-	rolesCalls *lookups[*exchange.Caller, *exchange.Caller]
+	rolesCalls *lookup.Group[*exchange.Caller, *exchange.Caller]
 	anonymous  bool
 	keepToken  bool
 	clientAddr func(*http.Request) netip.Addr
 
+	resource  string // in the form that address.Canonical gives
 	metadata  *metadata
 	verified  *cache
 	client    *issuerClient
@@ -50,25 +53,26 @@ type Authenticator struct {
 // until a token arrives, so an app can start while its issuer is down.
 func New(cfg Config) (*Authenticator, error) {
 	f := faults.In("oauth: Config")
+	template := takeTemplate(f, &cfg)
 	if cfg.Verifier == nil {
 		if cfg.Issuer != "" && !cfg.hasEntryForIssuer() {
 			cfg.JWT = append(slices.Clip(cfg.JWT), JWT{})
 		}
-		if len(cfg.JWT)+len(cfg.Introspection)+len(cfg.APIKeys) == 0 {
+		if len(cfg.JWT)+len(cfg.Introspection)+len(cfg.APIKeys) == 0 && template == nil {
 			f.Add("Issuer", "there is no way to check a token; set it, or JWT, Introspection, APIKeys or Verifier")
 		}
 	}
 	checkVerifier(f, cfg.Verifier)
 	resource := checkURLs(f, &cfg)
 	f.Duration("LookupTimeout", cfg.LookupTimeout, time.Millisecond)
-	limits := waitLimits{cmp.Or(cfg.LookupTimeout, 10*time.Second), positive(f, "MaxWaiting", cfg.MaxWaiting, 10_000)}
+	limits := lookup.Limits{Package: "oauth", Timeout: cmp.Or(cfg.LookupTimeout, 10*time.Second), MaxWaiting: positive(f, "MaxWaiting", cfg.MaxWaiting, 10_000)}
 	verifierName := "the Verifier"
 	if cfg.Roles != nil {
 		verifierName = "the Verifier or Roles"
 	}
 	a := &Authenticator{
-		verifierCalls: newHookLookups[digest, *exchange.Caller](verifierName, limits),
-		rolesCalls:    newHookLookups[*exchange.Caller, *exchange.Caller]("Roles", limits),
+		verifierCalls: lookup.ForHook[digest, *exchange.Caller](verifierName, limits),
+		rolesCalls:    lookup.ForHook[*exchange.Caller, *exchange.Caller]("Roles", limits),
 		verifier:      cfg.Verifier,
 		required:      slices.Clone(cfg.RequiredScopes),
 		hierarchy:     newHierarchy(f, cfg.ImpliedScopes),
@@ -77,17 +81,18 @@ func New(cfg Config) (*Authenticator, error) {
 		keepToken:     cfg.InsecureKeepToken,
 		clientAddr:    cfg.ClientAddr,
 		metadata:      newMetadata(f, &cfg, resource),
-		verified:      newCache(positive(f, "CacheSize", cfg.CacheSize, 50_000)),
+		verified:      newCache(positive(f, "CacheSize", cfg.CacheSize, defaultCacheSize)),
 		client:        newIssuerClient(cfg.HTTPClient, cfg.InsecureHTTP, limits),
 		log:           cfg.Logger,
 	}
 	base := claimRules{issuer: cfg.Issuer, hierarchy: a.hierarchy, log: a.log}
 	if resource != nil {
-		base.resource = address.Canonical(resource)
+		a.resource = address.Canonical(resource)
 	}
 	a.apiKeys = newAPIKeys(f, cfg.APIKeys, a.hierarchy)
 	a.jwts = newJWTIssuers(f, cfg.JWT, base, a.client, a.log)
 	a.introspectors = newIntrospectors(f, cfg.Introspection, base, a.client, a.verified)
+	a.tenants = newTenancy(f, &cfg, template, base, limits)
 	if err := f.Err(); err != nil {
 		return nil, err
 	}
@@ -126,17 +131,25 @@ func (a *Authenticator) Shutdown(ctx context.Context) error {
 	if a.isZero() {
 		return nil
 	}
+	if a.tenants != nil {
+		return cmp.Or(a.tenants.client.shutdown(ctx), a.client.shutdown(ctx))
+	}
 	return a.client.shutdown(ctx)
 }
 
 // Verify returns the principal that [Authenticator.Middleware] would let in
 // for token, which makes an Authenticator a [Verifier]. There is no way to step
-// up here, so a token that lacks one of the RequiredScopes is invalid.
+// up here, so a token that lacks one of the RequiredScopes is invalid. If the
+// Resource has {tenant}, ctx must have a tenant, as from [reqctx.Tenants.Context].
 func (a *Authenticator) Verify(ctx context.Context, token string) (reqctx.Principal, error) {
 	if a.isZero() {
 		return reqctx.Principal{}, errNotMade
 	}
-	caller, err := a.caller(ctx, bareToken(token), nil)
+	tenant, err := a.tenantOf(exchange.From(ctx))
+	if err != nil {
+		return reqctx.Principal{}, fmt.Errorf("oauth: %w", err)
+	}
+	caller, err := a.caller(ctx, bareToken(token), tenant, nil)
 	if err != nil {
 		return reqctx.Principal{}, err
 	}

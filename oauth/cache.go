@@ -8,6 +8,8 @@ import (
 	"github.com/mcpmount/mcpmount/internal/exchange"
 )
 
+const defaultCacheSize = 50_000
+
 // A digest is the SHA-256 of a token. The token itself is never kept.
 type digest [sha256.Size]byte
 
@@ -22,6 +24,16 @@ func digestOf(token string) digest {
 	}
 	h.Sum(sum[:0])
 	return sum
+}
+
+// in returns the digest under which a token is known at a tenant, which may be nil.
+// A verdict holds for one tenant, and only while that keeps its issuer.
+func (d digest) in(t *exchange.Tenant) digest {
+	if t == nil {
+		return d
+	}
+	text := append(make([]byte, 0, 256), d[:]...)
+	return sha256.Sum256(append(append(append(text, t.Name...), ' '), t.Issuer...))
 }
 
 // A verdict is the outcome of verifying a token. It never changes.

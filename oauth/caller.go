@@ -17,13 +17,19 @@ import (
 	"github.com/mcpmount/mcpmount/reqctx"
 )
 
-// caller returns the caller that token stands for. r is nil outside of an HTTP request.
-func (a *Authenticator) caller(ctx context.Context, token string, r *http.Request) (*exchange.Caller, error) {
+// caller returns the caller that token stands for. tenant is nil unless the
+// Resource has {tenant}, and r is nil outside of an HTTP request.
+func (a *Authenticator) caller(ctx context.Context, token string, tenant *exchange.Tenant, r *http.Request) (*exchange.Caller, error) {
 	if len(token) > maxToken {
 		return nil, problemUnreadable.because("The bearer token is longer than %d bytes.", maxToken)
 	}
 	sum := digestOf(token)
-	caller, err := a.lookUp(ctx, token, sum, r)
+	caller, isKey := a.apiKeys[sum]
+	var err error
+	if !isKey {
+		sum = sum.in(tenant)
+		caller, err = a.lookUp(ctx, token, sum, tenant, r)
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -34,7 +40,7 @@ func (a *Authenticator) caller(ctx context.Context, token string, r *http.Reques
 		return caller, err
 	}
 	// The requests of one token have the same caller, from the cache or the API keys.
-	return a.rolesCalls.do(ctx, caller, a.addrOf(r), func(ctx context.Context) (*exchange.Caller, error) {
+	return a.rolesCalls.Do(ctx, caller, a.addrOf(r), func(ctx context.Context) (*exchange.Caller, error) {
 		return a.withRoles(ctx, caller)
 	})
 }
@@ -42,7 +48,7 @@ func (a *Authenticator) caller(ctx context.Context, token string, r *http.Reques
 // askVerifier runs the Verifier and Roles as one look-up, so that roles are
 // shared only together with the principal that they were loaded for.
 func (a *Authenticator) askVerifier(ctx context.Context, token string, sum digest, from netip.Addr) (*exchange.Caller, error) {
-	caller, err := a.verifierCalls.do(ctx, sum, from, func(ctx context.Context) (*exchange.Caller, error) {
+	caller, err := a.verifierCalls.Do(ctx, sum, from, func(ctx context.Context) (*exchange.Caller, error) {
 		p, err := a.verifier.Verify(ctx, token)
 		if err != nil {
 			return nil, err
@@ -78,11 +84,14 @@ func checkExpiry(expiry time.Time) error {
 
 // lookUp chooses the one way in which token is checked. It returns no caller
 // and no error for a token that is left to the Verifier.
-func (a *Authenticator) lookUp(ctx context.Context, token string, sum digest, r *http.Request) (*exchange.Caller, error) {
-	if caller, ok := a.apiKeys[sum]; ok {
-		return caller, nil
+func (a *Authenticator) lookUp(ctx context.Context, token string, sum digest, tenant *exchange.Tenant, r *http.Request) (*exchange.Caller, error) {
+	resource, ownIssuer, verified := a.resource, "", a.verified
+	if tenant != nil {
+		if resource, ownIssuer = tenant.URL, a.tenants.ownIssuer(tenant); ownIssuer != "" {
+			verified = a.tenants.verified
+		}
 	}
-	if v, ok := a.verified.get(sum); ok && v.isCurrent() {
+	if v, ok := verified.get(sum); ok && v.isCurrent() {
 		return v.caller, nil
 	}
 	if !validToken(token) {
@@ -91,23 +100,33 @@ func (a *Authenticator) lookUp(ctx context.Context, token string, sum digest, r 
 	}
 
 	signed, errNotClaimed := (*signedToken)(nil), errNoSuchKey
-	if len(a.jwts)+len(a.introspectors) > 0 {
+	if len(a.jwts)+len(a.introspectors) > 0 || ownIssuer != "" {
 		signed, errNotClaimed = parseJWT(token)
+	}
+	switch {
+	case ownIssuer == "":
+	case signed == nil:
+		return nil, errNotClaimed
+	case signed.issuer != ownIssuer:
+		return nil, problemIssuer.because("it names %q, and the tenant's Issuer is %q; they must match exactly, final slash and all",
+			message.Clip(signed.issuer), message.Clip(ownIssuer))
 	}
 	if signed != nil {
 		if issuer, ok := a.jwts[signed.issuer]; ok {
-			v, err := issuer.verify(ctx, signed, a.addrOf(r))
+			v, err := issuer.verify(ctx, signed, resource, a.addrOf(r))
 			if err != nil {
 				return nil, err
 			}
-			a.verified.put(sum, v)
+			verified.put(sum, v)
 			return v.caller, nil
 		}
 	}
 	if in := a.introspectorFor(token, signed); in != nil {
-		return in.verify(ctx, token, sum, a.addrOf(r))
+		return in.verify(ctx, token, resource, sum, a.addrOf(r))
 	}
 	switch {
+	case ownIssuer != "":
+		return a.tenants.verify(ctx, signed, resource, sum, a.addrOf(r))
 	case a.verifier != nil:
 		return nil, nil
 	case signed != nil:

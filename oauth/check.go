@@ -22,16 +22,27 @@ import (
 //
 // If the issuer runs package authserver, Check also reports a Resource or a scope
 // that it does not offer. Other issuers need not list theirs. scopes are those that
-// the app demands beyond the Config's, as in a policy or [RequireScopes].
+// the app demands beyond the Config's, as in a policy or [RequireScopes]. With a ctx
+// from [reqctx.Tenants.Context], Check reads the issuer of that tenant.
 func (a *Authenticator) Check(ctx context.Context, scopes ...string) error {
 	if a.isZero() {
 		return errNotMade
 	}
+	described, client := a.metadata, a.client
+	if tenant, _ := a.tenantOf(exchange.From(ctx)); tenant != nil {
+		var err error
+		if described, err = a.tenants.metadataOf(tenant); err != nil {
+			return fmt.Errorf("oauth: %w", err)
+		}
+		if a.tenants.ownIssuer(tenant) != "" {
+			client = a.tenants.client
+		}
+	}
 	var resource oauthex.ProtectedResourceMetadata
-	_ = json.Unmarshal(a.metadata.configured.document, &resource) // with no document, no issuer is advertised
+	_ = json.Unmarshal(described.configured.document, &resource) // with no document, no issuer is advertised
 	var all []error
 	for _, issuer := range resource.AuthorizationServers {
-		for _, fault := range append(a.checkIssuer(ctx, issuer, &resource, scopes), checkEntraScopes(issuer, &resource)) {
+		for _, fault := range append(a.checkIssuer(ctx, client, issuer, &resource, scopes), checkEntraScopes(issuer, &resource)) {
 			if fault != nil {
 				all = append(all, fmt.Errorf("oauth: the issuer %s: %w", issuer, fault))
 			}
@@ -48,12 +59,13 @@ type issuerMetadata struct {
 	ClientDocuments  bool     `json:"client_id_metadata_document_supported"`
 	Scopes           []string `json:"scopes_supported"`
 	Resources        []string `json:"protected_resources"`
-	// Authserver is set by package authserver, whose Scopes and Resources are complete.
+	// Authserver is set by package authserver, whose Scopes are complete. So are its
+	// Resources, unless it has tenants and lists none.
 	Authserver bool `json:"mcpmount_authserver"`
 }
 
-func (a *Authenticator) checkIssuer(ctx context.Context, issuer string, resource *oauthex.ProtectedResourceMetadata, demanded []string) (faults []error) {
-	m, err := a.readMetadata(ctx, issuer)
+func (a *Authenticator) checkIssuer(ctx context.Context, client *issuerClient, issuer string, resource *oauthex.ProtectedResourceMetadata, demanded []string) (faults []error) {
+	m, err := client.readMetadata(ctx, issuer)
 	if err != nil {
 		return []error{fmt.Errorf("its metadata cannot be read; check Issuer or AdvertisedIssuers: %w", err)}
 	}
@@ -71,7 +83,7 @@ func (a *Authenticator) checkIssuer(ctx context.Context, issuer string, resource
 	if !m.Authserver {
 		return faults
 	}
-	if !address.Among(resource.Resource, m.Resources) {
+	if len(m.Resources) > 0 && !address.Among(resource.Resource, m.Resources) {
 		faults = append(faults, fmt.Errorf("it issues tokens for %q and not for %s, so every sign-in ends in invalid_target; "+
 			"make authserver.Config.Resource the endpoint's URL", message.Clip(strings.Join(m.Resources, " ")), resource.Resource))
 	}
@@ -114,10 +126,10 @@ func (a *Authenticator) checkOffered(offered, demanded []string) (faults []error
 }
 
 // readMetadata tries the locations in the order that MCP gives clients.
-func (a *Authenticator) readMetadata(ctx context.Context, issuer string) (m issuerMetadata, failures error) {
+func (c *issuerClient) readMetadata(ctx context.Context, issuer string) (m issuerMetadata, failures error) {
 	locations := metadataLocations(issuer)
 	for _, at := range append(locations[1:], locations[0]) {
-		text, err := a.client.get(ctx, at)
+		text, err := c.get(ctx, at)
 		if err == nil && (json.Unmarshal(text, &m) != nil || m.Issuer == "") {
 			err = fmt.Errorf("%s is not a JSON object with an issuer's metadata", at)
 		}

@@ -21,7 +21,8 @@ import (
 // by the Verifier.
 type Config struct {
 	// Resource is the endpoint's public URL, such as "https://shop.example/mcp".
-	// Tokens must name it as their audience, with or without a final slash.
+	// Tokens must name it as their audience, with or without a final slash. Behind
+	// [reqctx.Tenants] it has {tenant} in it, and each tenant is a resource of its own.
 	Resource string
 	// Name is what a client may call the endpoint when it asks its user to sign in.
 	Name string
@@ -43,6 +44,8 @@ type Config struct {
 	// Verifier checks the tokens that none of the fields above applies to, their audience
 	// included. It is asked on every request: its answers are not cached.
 	Verifier Verifier
+	// TenantIssuers says how the tokens of a tenant's own issuer are checked.
+	TenantIssuers TenantIssuers
 
 	// RequiredScopes are the scopes that every signed-in request needs.
 	RequiredScopes []string
@@ -54,13 +57,15 @@ type Config struct {
 	ImpliedScopes map[string][]string
 	// ScopePrefix goes before each scope in challenges and metadata, for an
 	// issuer that is asked for "api://shop/read" and writes "read" in the token.
-	// Everywhere else a scope has the name that tokens give it.
+	// Everywhere else a scope has the name that tokens give it. It may have {tenant}
+	// in it if Resource does.
 	ScopePrefix string
 
 	// Roles, if set, gives a verified caller's roles in place of the token's,
 	// which are in p. It is called concurrently, for every request, so a change
 	// counts at once. Its errors, its deadline and the sharing of one call by
-	// concurrent requests are as for a [Verifier].
+	// concurrent requests are as for a [Verifier]. A tenant's own issuer can write any
+	// subject and role, so look at p.Issuer. Without this function its callers have no roles.
 	Roles func(ctx context.Context, p reqctx.Principal) ([]string, error)
 	// AllowAnonymous lets a request with no token go on with no principal. A bad
 	// token is still refused. Put a policy behind it to say what is public.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/faults"
+	"github.com/mcpmount/mcpmount/internal/lookup"
 	"github.com/mcpmount/mcpmount/internal/message"
 )
 
@@ -32,7 +33,7 @@ type issuerEndpoint struct {
 	fixed  string
 	member string // the metadata's name for the endpoint, such as jwks_uri
 
-	discoveries *lookups[struct{}, string]
+	discoveries *lookup.Group[struct{}, string]
 	discovered  atomic.Pointer[discovery]
 }
 
@@ -73,7 +74,7 @@ func (e *issuerEndpoint) url(ctx context.Context) (string, error) {
 	if last := e.discovered.Load(); time.Now().Before(last.refreshAt) {
 		return last.url, last.err
 	}
-	return e.discoveries.do(ctx, struct{}{}, netip.Addr{}, e.refresh)
+	return e.discoveries.Do(ctx, struct{}{}, netip.Addr{}, e.refresh)
 }
 
 // refresh reads the metadata again. If that fails, the last URL stays in use.

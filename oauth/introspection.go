@@ -14,6 +14,7 @@ import (
 
 	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/faults"
+	"github.com/mcpmount/mcpmount/internal/lookup"
 )
 
 // An introspector asks one issuer about tokens (RFC 7662).
@@ -36,12 +37,12 @@ const defaultMaxCalls = 100
 
 // A callQueue bounds the calls to an issuer that run at once, and those that wait.
 type callQueue struct {
-	*lookups[digest, *exchange.Caller]
+	*lookup.Group[digest, *exchange.Caller]
 	slots chan struct{}
 }
 
 func newCallQueue(c *issuerClient, issuer string, maxCalls int) callQueue {
-	return callQueue{newBackgroundLookups[digest, *exchange.Caller](c.ctx, "introspection at "+issuer, c.limits), make(chan struct{}, maxCalls)}
+	return callQueue{lookup.InBackground[digest, *exchange.Caller](c.ctx, "introspection at "+issuer, c.limits), make(chan struct{}, maxCalls)}
 }
 
 // newIntrospectors returns one introspector for each entry, longest prefix first.
@@ -89,23 +90,23 @@ func (a *Authenticator) introspectorFor(token string, signed *signedToken) *intr
 	return nil
 }
 
-func (in *introspector) verify(ctx context.Context, token string, sum digest, from netip.Addr) (*exchange.Caller, error) {
+func (in *introspector) verify(ctx context.Context, token, resource string, sum digest, from netip.Addr) (*exchange.Caller, error) {
 	if v := in.remembered(sum); v != nil {
 		return v.caller, v.err
 	}
 	if _, known := in.verified.get(sum); known {
-		return in.knownTokens.do(ctx, sum, from, func(ctx context.Context) (*exchange.Caller, error) {
-			return in.askInTurn(ctx, in.knownTokens, token, sum)
+		return in.knownTokens.Do(ctx, sum, from, func(ctx context.Context) (*exchange.Caller, error) {
+			return in.askInTurn(ctx, in.knownTokens, token, resource, sum)
 		})
 	}
-	return in.newTokens.do(ctx, sum, from, func(ctx context.Context) (_ *exchange.Caller, err error) {
+	return in.newTokens.Do(ctx, sum, from, func(ctx context.Context) (_ *exchange.Caller, err error) {
 		settle, err := in.budget.reserve(ctx, from)
 		if err != nil {
 			return nil, err
 		}
-		err = errExited // what settle sees if the app's HTTPClient panics
+		err = lookup.ErrExited // what settle sees if the app's HTTPClient panics
 		defer func() { settle(err) }()
-		return in.askInTurn(ctx, in.newTokens, token, sum)
+		return in.askInTurn(ctx, in.newTokens, token, resource, sum)
 	})
 }
 
@@ -120,7 +121,7 @@ func (in *introspector) remembered(sum digest) *verdict {
 }
 
 // askInTurn waits for a slot in queue, asks the issuer, and remembers the verdict.
-func (in *introspector) askInTurn(ctx context.Context, queue callQueue, token string, sum digest) (*exchange.Caller, error) {
+func (in *introspector) askInTurn(ctx context.Context, queue callQueue, token, resource string, sum digest) (*exchange.Caller, error) {
 	select {
 	case queue.slots <- struct{}{}:
 		defer func() { <-queue.slots }()
@@ -136,7 +137,7 @@ func (in *introspector) askInTurn(ctx context.Context, queue callQueue, token st
 		}
 	}
 	until := time.Now().Add(in.cacheFor) // counted from the question, since the answer may be that old
-	caller, err := in.ask(ctx, token)
+	caller, err := in.ask(ctx, token, resource)
 	if err == nil {
 		if expiry := caller.Expiry; !expiry.IsZero() && expiry.Before(until) {
 			until = expiry
@@ -149,7 +150,7 @@ func (in *introspector) askInTurn(ctx context.Context, queue callQueue, token st
 	return caller, err
 }
 
-func (in *introspector) ask(ctx context.Context, token string) (*exchange.Caller, error) {
+func (in *introspector) ask(ctx context.Context, token, resource string) (*exchange.Caller, error) {
 	text, err := in.post(ctx, token)
 	if err != nil {
 		return nil, fmt.Errorf("oauth: asking %s about a token: %w", in.issuer, err)
@@ -182,7 +183,7 @@ func (in *introspector) ask(ctx context.Context, token string) (*exchange.Caller
 	if c.MapClaims["exp"] == 0.0 { // the token is active, so this stands for no expiry
 		delete(c.MapClaims, "exp")
 	}
-	p, err := in.check(c, false)
+	p, err := in.check(c, resource, false)
 	if err != nil {
 		return nil, err
 	}

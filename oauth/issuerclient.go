@@ -8,9 +8,9 @@ import (
 	"net/http"
 	"sync"
 	"time"
-)
 
-const maxResponse = 1 << 20
+	"github.com/mcpmount/mcpmount/internal/lookup"
+)
 
 var errShutDown = errors.New("oauth: the Authenticator has been shut down")
 
@@ -20,17 +20,19 @@ type issuerClient struct {
 	http         http.Client
 	ownTransport *http.Transport // nil if the client is the app's
 	allowHTTP    bool
-	limits       waitLimits
+	limits       lookup.Limits
+	maxResponse  int
+	maxKeys      int // 0 for no limit
 
 	ctx     context.Context
-	cancel  context.CancelFunc
+	cancel  context.CancelCauseFunc
 	mu      sync.Mutex // keeps a job from starting while shutdown begins
 	running sync.WaitGroup
 }
 
-func newIssuerClient(client *http.Client, allowHTTP bool, limits waitLimits) *issuerClient {
-	c := &issuerClient{allowHTTP: allowHTTP, limits: limits}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+func newIssuerClient(client *http.Client, allowHTTP bool, limits lookup.Limits) *issuerClient {
+	c := &issuerClient{allowHTTP: allowHTTP, limits: limits, maxResponse: 1 << 20}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	if client != nil {
 		c.http = *client
 	} else {
@@ -61,15 +63,15 @@ func (c *issuerClient) begin() bool {
 	return true
 }
 
-// newDownloads returns lookups for one document of an issuer. Those who wait for
+// newDownloads returns the look-ups for one document of an issuer. Those who wait for
 // it are bounded further out, so the limit here is only for calls that never return.
-func newDownloads[V any](c *issuerClient, name string) *lookups[struct{}, V] {
-	return newBackgroundLookups[struct{}, V](c.ctx, name, waitLimits{c.limits.timeout, 10_000})
+func newDownloads[V any](c *issuerClient, name string) *lookup.Group[struct{}, V] {
+	return lookup.InBackground[struct{}, V](c.ctx, name, lookup.Limits{Package: "oauth", Timeout: c.limits.Timeout, MaxWaiting: 10_000})
 }
 
 func (c *issuerClient) shutdown(ctx context.Context) error {
 	c.mu.Lock()
-	c.cancel()
+	c.cancel(errShutDown)
 	c.mu.Unlock()
 	ended := make(chan struct{})
 	go func() {
@@ -110,14 +112,14 @@ func (c *issuerClient) do(req *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse+1))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, int64(c.maxResponse)+1))
 	switch {
 	case resp.StatusCode != http.StatusOK:
 		return nil, fmt.Errorf("%s answered %d %s", req.URL, resp.StatusCode, http.StatusText(resp.StatusCode))
 	case err != nil:
 		return nil, fmt.Errorf("reading %s: %w", req.URL, err)
-	case len(body) > maxResponse:
-		return nil, fmt.Errorf("%s sent more than %d bytes", req.URL, maxResponse)
+	case len(body) > c.maxResponse:
+		return nil, fmt.Errorf("%s sent more than %d bytes", req.URL, c.maxResponse)
 	}
 	return trimText(body), nil
 }

@@ -93,12 +93,12 @@ func newJWTIssuers(f *faults.List, entries []JWT, base claimRules, client *issue
 
 // verify checks the claims before the signature, which costs more and may
 // cause a fetch.
-func (j *jwtIssuer) verify(ctx context.Context, t *signedToken, from netip.Addr) (*verdict, error) {
+func (j *jwtIssuer) verify(ctx context.Context, t *signedToken, resource string, from netip.Addr) (*verdict, error) {
 	labelledAccess, err := j.checkForm(t)
 	if err != nil {
 		return nil, err
 	}
-	p, err := j.check(t.claims, labelledAccess)
+	p, err := j.check(t.claims, resource, labelledAccess)
 	if err != nil {
 		return nil, err
 	}

@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/mcpmount/mcpmount/internal/lookup"
 	"github.com/mcpmount/mcpmount/internal/message"
 )
 
@@ -35,8 +37,8 @@ type keySet struct {
 	log    *slog.Logger
 	state  atomic.Pointer[keyState]
 
-	downloads *lookups[struct{}, []byte] // gives a fetch its deadline
-	waiting   *waitList
+	downloads *lookup.Group[struct{}, []byte] // gives a fetch its deadline
+	waiting   *lookup.WaitList
 
 	mu                  sync.Mutex
 	fetching            chan struct{} // closed when the fetch that is under way ends
@@ -59,7 +61,7 @@ type keyState struct {
 func newKeySet(source *issuerEndpoint, maxAge time.Duration, log *slog.Logger) *keySet {
 	ks := &keySet{source: source, maxAge: maxAge, log: log}
 	name := "the key set of " + source.issuer
-	ks.downloads, ks.waiting = newDownloads[[]byte](source.client, name), newWaitList(name, source.client.limits.maxWaiting)
+	ks.downloads, ks.waiting = newDownloads[[]byte](source.client, name), lookup.NewWaitList(name, source.client.limits)
 	ks.state.Store(new(keyState))
 	return ks
 }
@@ -136,10 +138,10 @@ func (ks *keySet) waitForFetch(ctx context.Context, from netip.Addr) (*keyState,
 	done := ks.fetching
 	ks.mu.Unlock()
 	if done != nil {
-		if err := ks.waiting.enter(from); err != nil {
+		if err := ks.waiting.Enter(from); err != nil {
 			return nil, err
 		}
-		defer ks.waiting.leave(from)
+		defer ks.waiting.Leave(from)
 		select {
 		case <-done:
 		case <-ctx.Done():
@@ -182,9 +184,12 @@ func (ks *keySet) fetch(s *keyState, forUnknownKey bool) {
 
 func (ks *keySet) load(ctx context.Context, last *keyState) *keyState {
 	began, log := time.Now(), cmp.Or(ks.log, slog.Default())
-	text, err := ks.downloads.do(ctx, struct{}{}, netip.Addr{}, ks.source.get)
+	text, err := ks.downloads.Do(ctx, struct{}{}, netip.Addr{}, ks.source.get)
 	if err == nil {
 		keys, skipped := parseKeySet(text)
+		if most := ks.source.client.maxKeys; most > 0 && len(keys) > most { // a token with no key id is tried against each
+			keys, skipped = slices.Clone(keys[:most]), fmt.Errorf("only the first %d are used, which is TenantIssuers.MaxKeys", most)
+		}
 		if !errors.Is(skipped, errNotKeySet) {
 			if len(keys) == 0 {
 				log.Warn("mcpmount: an issuer publishes no key that can be used", "issuer", ks.source.issuer, "cause", skipped)

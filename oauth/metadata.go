@@ -13,9 +13,10 @@ import (
 	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/faults"
+	"github.com/mcpmount/mcpmount/internal/tenanturl"
 )
 
-const wellKnown = "/.well-known/oauth-protected-resource"
+const wellKnown = tenanturl.MetadataPrefix
 
 // A resourceForm is the resource's URL either with or without its final slash. A
 // client refuses metadata that does not name the very URL that it called
@@ -31,6 +32,11 @@ type metadata struct{ configured, otherSlash resourceForm }
 
 // newMetadata builds the metadata of resource, which is nil if cfg has none.
 func newMetadata(f *faults.List, cfg *Config, resource *url.URL) *metadata {
+	challenge := newChallenge(f, cfg)
+	return describe(resource, cfg.Name, advertisedIssuers(f, cfg), challenge)
+}
+
+func newChallenge(f *faults.List, cfg *Config) exchange.Challenge {
 	challenge := exchange.Challenge{
 		Required:  checkScopes(f, "RequiredScopes", cfg.RequiredScopes),
 		Starter:   checkScopes(f, "AdvertisedScopes", cfg.AdvertisedScopes),
@@ -40,12 +46,13 @@ func newMetadata(f *faults.List, cfg *Config, resource *url.URL) *metadata {
 	if cfg.ScopePrefix != "" {
 		checkScopes(f, "ScopePrefix", []string{cfg.ScopePrefix})
 	}
-	document := oauthex.ProtectedResourceMetadata{
-		AuthorizationServers:   advertisedIssuers(f, cfg),
-		BearerMethodsSupported: []string{"header"},
-		ResourceName:           cfg.Name,
-	}
-	if resource == nil || len(document.AuthorizationServers) == 0 {
+	return challenge
+}
+
+// describe returns the metadata of a resource, which may be nil, whose clients sign in at issuers.
+func describe(resource *url.URL, name string, issuers []string, challenge exchange.Challenge) *metadata {
+	document := oauthex.ProtectedResourceMetadata{AuthorizationServers: issuers, BearerMethodsSupported: []string{"header"}, ResourceName: name}
+	if resource == nil || len(issuers) == 0 {
 		return &metadata{resourceForm{challenge: challenge}, resourceForm{challenge: challenge}}
 	}
 	for _, scope := range slices.Concat(challenge.Starter, challenge.Required) {
@@ -74,7 +81,7 @@ func advertisedIssuers(f *faults.List, cfg *Config) []string {
 	if len(cfg.AdvertisedIssuers) == 0 && cfg.Issuer != "" {
 		return []string{cfg.Issuer}
 	}
-	return cfg.AdvertisedIssuers
+	return slices.Clone(cfg.AdvertisedIssuers)
 }
 
 // challengeFor returns the challenge for the URL that r called.
@@ -90,27 +97,36 @@ func (m *metadata) challengeFor(r *http.Request) *exchange.Challenge {
 // [Authenticator.MetadataHandler]: those made from the Resource's path, with
 // and without a final slash, and last the root form, which some clients ask for
 // and only one endpoint of a host can have. It returns none if there is no
-// issuer to advertise.
+// issuer to advertise. If the Resource's path has {tenant}, so do these, and there
+// is no root form.
 func (a *Authenticator) MetadataPaths() []string {
 	a.mustBeMade()
-	m := a.metadata
-	if m.configured.document == nil {
+	path := a.metadata.configured.path
+	if a.tenants != nil {
+		path = a.tenants.template.Path
+	} else if a.metadata.configured.document == nil {
 		return nil
 	}
-	var paths []string
-	for _, path := range []string{m.configured.path, m.otherSlash.path} {
-		if path != "" {
-			paths = append(paths, wellKnown+path)
-		}
+	other, hadSlash := strings.CutSuffix(path, "/")
+	if !hadSlash {
+		other += "/"
+	}
+	paths := slices.DeleteFunc([]string{wellKnown + path, wellKnown + other}, func(p string) bool { return p == wellKnown })
+	if tenanturl.Has(path) {
+		return paths
 	}
 	return append(paths, wellKnown)
 }
 
 // MetadataHandler serves the protected-resource metadata (RFC 9728) to anyone,
 // web pages of any origin included. Mount it outside of authentication. It does
-// not need [Authenticator.Middleware] to be in use.
+// not need [Authenticator.Middleware] to be in use. If the Resource has {tenant},
+// put [reqctx.Tenants.Middleware] around it.
 func (a *Authenticator) MetadataHandler() http.Handler {
 	a.mustBeMade()
+	if a.tenants != nil {
+		return http.HandlerFunc(a.serveTenantMetadata)
+	}
 	return a.metadata
 }
 

@@ -49,7 +49,15 @@ func mustHaveHandler(next http.Handler) {
 }
 
 func (a *Authenticator) admit(x *exchange.Exchange, r *http.Request) *exchange.Refusal {
-	x.Challenge, x.StaleOnce = a.metadata.challengeFor(r), &a.staleOnce
+	tenant, err := a.tenantOf(x)
+	if err != nil {
+		return exchange.Misordered(piece, err.Error())
+	}
+	if x.StaleOnce = &a.staleOnce; tenant != nil {
+		x.Challenge = a.tenants.challengeFor(tenant, r)
+	} else {
+		x.Challenge = a.metadata.challengeFor(r)
+	}
 	if refusal := x.SetCaller(piece, nil); refusal != nil {
 		return refusal
 	}
@@ -66,11 +74,11 @@ func (a *Authenticator) admit(x *exchange.Exchange, r *http.Request) *exchange.R
 	case token == "":
 		return needToken(x, "Sign in to use this server, and send the bearer token with every request.", otherScheme(r.Header))
 	}
-	caller, err := a.caller(r.Context(), token, r)
+	caller, err := a.caller(r.Context(), token, tenant, r)
 	if err != nil {
 		return refusalFor(x.Challenge, err)
 	}
-	if refusal := x.SetCaller(piece, caller); refusal != nil {
+	if refusal := x.Admit(r.Context(), piece, caller); refusal != nil {
 		return refusal
 	}
 	return needScopes(x, piece, a.required)

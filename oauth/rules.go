@@ -19,7 +19,6 @@ import (
 // claimRules says which claims of one issuer are accepted, and how they become a principal.
 type claimRules struct {
 	issuer    string
-	resource  string // in the form that address.Canonical gives
 	hierarchy hierarchy
 	log       *slog.Logger
 	// introspected is true for an Introspection entry, and false for a JWT entry.
@@ -88,21 +87,22 @@ func checkNames(f *faults.List, field string, names []string, byDefault ...strin
 }
 
 // check returns the principal of an acceptable token, without scopes and roles.
-// labelledAccess is true if the token's header says that it is an access token.
-func (r *claimRules) check(c claims, labelledAccess bool) (p exchange.Principal, err error) {
+// resource is in the form that [address.Canonical] gives. labelledAccess is true if
+// the token's header says that it is an access token.
+func (r *claimRules) check(c claims, resource string, labelledAccess bool) (p exchange.Principal, err error) {
 	p = exchange.Principal{Issuer: r.issuer, ClientID: c.client(), Claims: c.raw}
 	labelledByClaim, labelErr := readLabels(c)
 	labelledAccess = labelledAccess || labelledByClaim
 
 	audiences, readAll := appendNames(nil, c.MapClaims["aud"], nil)
-	forResource := slices.ContainsFunc(audiences, func(a string) bool { return namesResource(a, r.resource) })
+	forResource := slices.ContainsFunc(audiences, func(a string) bool { return namesResource(a, resource) })
 	switch {
 	case forResource || slices.ContainsFunc(audiences, func(a string) bool { return slices.Contains(r.audiences, a) }):
 	case !readAll || len(distinct(audiences)) > 0:
 		return p, problemAudience.because("its audience is %s, which is neither the Resource %q nor among the Audiences; "+
-			"if you list an audience that other applications' tokens have too, set AllowedClients as well", c.forLog("aud"), r.resource)
+			"if you list an audience that other applications' tokens have too, set AllowedClients as well", c.forLog("aud"), resource)
 	default:
-		if err := r.checkClientAsAudience(c, p.ClientID); err != nil {
+		if err := r.checkClientAsAudience(c, p.ClientID, resource); err != nil {
 			return p, err
 		}
 		audiences, forResource = nil, true
@@ -125,11 +125,11 @@ func (r *claimRules) check(c claims, labelledAccess bool) (p exchange.Principal,
 
 // checkClientAsAudience judges a token with no audience. That is never an ID
 // token, but it may be for any of the issuer's applications.
-func (r *claimRules) checkClientAsAudience(c claims, client string) error {
+func (r *claimRules) checkClientAsAudience(c claims, client, resource string) error {
 	switch {
 	case c.text("token_use") == "access" && slices.Contains(r.cognitoClients, c.text("client_id")):
 	case !slices.Contains(r.dedicatedClients, client):
-		return r.noAudience(c, client)
+		return r.noAudience(c, client, resource)
 	case r.introspected:
 		return r.checkNotRefreshToken(c)
 	}
@@ -138,16 +138,16 @@ func (r *claimRules) checkClientAsAudience(c claims, client string) error {
 
 // noAudience suggests DedicatedClients only for an OAuth client. The azp of a Clerk
 // session is the page's origin, and listing that would admit every session of the site.
-func (r *claimRules) noAudience(c claims, client string) error {
+func (r *claimRules) noAudience(c claims, client, resource string) error {
 	switch u, err := url.Parse(client); {
 	case client == "":
-		return problemAudience.because("it has no audience and names no client; have the issuer set the audience %q", r.resource)
+		return problemAudience.because("it has no audience and names no client; have the issuer set the audience %q", resource)
 	case !c.has("client_id") && client == c.text("azp") && err == nil && u.Host != "" && strings.Trim(u.Path, "/") == "":
 		return problemAudience.because("it has no audience, and its azp %q is a web origin, as in the token of a page's session; "+
 			"the caller needs an OAuth access token", message.Clip(client))
 	}
 	return problemAudience.because("it has no audience; have the issuer set %q, or if its client %q serves only this endpoint, list it in DedicatedClients",
-		r.resource, message.Clip(client))
+		resource, message.Clip(client))
 }
 
 // checkNotRefreshToken judges an introspection answer with no audience. An issuer

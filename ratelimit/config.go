@@ -23,7 +23,7 @@ const (
 	upkeepName   = "upkeep"
 	inFlightName = "in-flight"
 
-	invalidBy = "it is not a valid combination; join any of ByPrincipal, ByClient, ByAddress and ByTool, or use Everyone alone"
+	invalidBy = "it is not a valid combination; join any of ByPrincipal, ByClient, ByAddress, ByTool and ByTenant, or use Everyone alone"
 )
 
 // Config configures a [Limiter]. The zero value allows each caller 600 calls a
@@ -86,7 +86,7 @@ type Limit struct {
 	Window time.Duration
 	// By says whom the limit counts apart. The default is [Config.By].
 	By By
-	// Key tells calls apart by something of the app's own, such as a tenant: on
+	// Key tells calls apart by something of the app's own, such as a team: on
 	// top of By if that is set, and otherwise alone. An error is answered with
 	// 503. It is called concurrently, must leave the body unread, and should return
 	// when the request's context ends, which is after [Config.KeyTimeout] at most.
@@ -123,7 +123,14 @@ const (
 	ByTool
 	// Everyone keeps one count for all. It joins with no other value.
 	Everyone
+	// ByTenant counts each tenant, all its callers together. It needs no joining: every
+	// other value but Everyone, and a [Limit.Key], counts within the tenant too.
+	ByTenant
 )
+
+func (by By) valid() bool {
+	return by == Everyone || by&^(ByPrincipal|ByClient|ByAddress|ByTool|ByTenant) == 0
+}
 
 var validName = regexp.MustCompile(`^[\w.-]{1,128}$`)
 
@@ -134,7 +141,7 @@ func (cfg *Config) check() error {
 	f.NotNegative("MaxKeys", int64(cfg.MaxKeys))
 	f.NotNegative("StoreTimeout", int64(cfg.StoreTimeout))
 	f.Duration("KeyTimeout", cfg.KeyTimeout, time.Millisecond)
-	f.AddIf(cfg.By > Everyone, "By", invalidBy)
+	f.AddIf(!cfg.By.valid(), "By", invalidBy)
 	f.AddIf(cfg.By&ByTool != 0, "By", "ByTool needs a list of tools; set it on a Limit")
 	f.AddIf(wiring.Unusable(cfg.Store), "Store", "it is a nil pointer or a zero value; get it from redislimit.New, or leave it unset")
 	f.AddIf(cfg.RequireStore && cfg.Store == nil, "RequireStore", "there is no Store; set one")
@@ -155,7 +162,7 @@ func (cfg *Config) check() error {
 func (l *Limit) check(f *faults.List, at string) {
 	f.AddIf(l.Calls < 1 || l.Calls > math.MaxInt32, at+"Calls", "%d is out of range; give 1 to %d", l.Calls, math.MaxInt32)
 	f.AddIf(l.Window < 0 || l.Window%time.Second != 0, at+"Window", "%v is not a whole number of seconds; give one, such as time.Minute", l.Window)
-	f.AddIf(l.By > Everyone, at+"By", invalidBy)
+	f.AddIf(!l.By.valid(), at+"By", invalidBy)
 	f.AddIf(l.By&ByTool != 0 && len(l.Tools) == 0, at+"By", "ByTool would give a fresh count to each name that a caller makes up; list the Tools")
 	f.AddIf(l.Name != "" && !validName.MatchString(l.Name), at+"Name", "%q does not fit a header; use up to 128 letters, digits, '_', '-' and '.'", l.Name)
 	newToolFilter(l, f, at)

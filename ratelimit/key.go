@@ -49,6 +49,9 @@ func (l *Limiter) key(req *request, by By, tool, own string) key {
 	if by&ByTool != 0 {
 		part('t', tool)
 	}
+	if tenant := req.x.TenantName(); tenant != "" && by != Everyone {
+		part('n', tenant)
+	}
 	part('k', own)
 	sum := sha256.Sum256(text)
 	return key(sum[:])

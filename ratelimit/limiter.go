@@ -28,6 +28,7 @@ type Limiter struct {
 	calls, listens *slots
 	by             By
 	readsCaller    bool
+	needsTenant    bool
 	maxKeys        int
 	keyTimeout     time.Duration
 
@@ -56,6 +57,7 @@ func New(cfg Config) (*Limiter, error) {
 	}
 	l.readsCaller = cfg.By.readsCaller() ||
 		slices.ContainsFunc(cfg.Limits, func(l Limit) bool { return l.By.readsCaller() || l.Key != nil })
+	l.needsTenant = cfg.By&ByTenant != 0 || slices.ContainsFunc(cfg.Limits, func(l Limit) bool { return l.By&ByTenant != 0 })
 	if cfg.RequireStore {
 		l.breaker.Fallback = "calls are refused"
 	}
@@ -79,6 +81,10 @@ func (l *Limiter) Middleware(next http.Handler) http.Handler {
 		w, r, x := exchange.Begin(w, r)
 		if l.readsCaller {
 			x.JudgedBy = piece
+		}
+		if l.needsTenant && x.Tenant() == nil {
+			exchange.Refuse(w, r, l.log, exchange.Misordered(piece, "a limit counts ByTenant, and the request has no tenant: put reqctx.Tenants ahead of it"))
+			return
 		}
 		req := request{Request: r, x: x}
 		req.caller = l.key(&req, l.by, "", "")

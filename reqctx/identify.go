@@ -70,5 +70,5 @@ func identify(x *exchange.Exchange, r *http.Request, who func(*http.Request) (Pr
 	if err != nil {
 		return exchange.Unavailable(piece, err)
 	}
-	return x.SetCaller(piece, caller)
+	return x.Admit(r.Context(), piece, caller)
 }

@@ -20,6 +20,7 @@ type origin struct {
 	request     *http.Request
 	route       route
 	caller      *exchange.Caller
+	tenant      *exchange.Tenant
 	workspace   *exchange.Workspace
 	trustedHost string
 	userID      string // go-sdk serves a session only to the user who opened it
@@ -32,7 +33,7 @@ func newOrigin(r *http.Request, x *exchange.Exchange, next http.Handler) *origin
 	bare.Header, bare.Trailer, bare.Form, bare.PostForm, bare.MultipartForm, bare.TLS = nil, nil, nil, nil, nil, nil
 	o := &origin{
 		next: next, request: bare.Clone(context.Background()),
-		caller: x.Caller(), workspace: x.Workspace(), trustedHost: x.TrustedHost,
+		caller: x.Caller(), tenant: x.Tenant(), workspace: x.Workspace(), trustedHost: x.TrustedHost,
 	}
 	if info := auth.TokenInfoFromContext(r.Context()); info != nil {
 		o.userID = info.UserID
@@ -65,6 +66,7 @@ func (m *Manager) send(ctx context.Context, o *origin, caller *exchange.Caller, 
 	answer := new(response.Discard)
 	w, r, x := exchange.Begin(answer, r)
 	x.Local, x.TrustedHost, x.Log = true, o.trustedHost, m.log()
+	x.SetTenant(o.tenant)
 	x.SetCaller(piece, caller)
 	x.SetWorkspace(o.workspace)
 	o.next.ServeHTTP(w, r)

@@ -22,6 +22,8 @@ type Session struct {
 	// Principal is the owner, as they were when the session became theirs. It is
 	// the zero Principal while the session is anonymous.
 	Principal reqctx.Principal
+	// Tenant is the name of the tenant that it was opened for, or empty.
+	Tenant string
 	// Started is when it was opened.
 	Started time.Time
 }
@@ -69,8 +71,15 @@ type session struct {
 	reported    bool // set once it has been sent to the Store
 }
 
+func (s *session) tenant() string {
+	if t := s.origin.tenant; t != nil {
+		return t.Name
+	}
+	return ""
+}
+
 func (s *session) describe(caller *exchange.Caller) Session {
-	d := Session{ID: s.id, Started: s.started}
+	d := Session{ID: s.id, Tenant: s.tenant(), Started: s.started}
 	if caller != nil {
 		d.Principal = reqctx.Principal(caller.Clone())
 	}

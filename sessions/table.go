@@ -219,7 +219,7 @@ func (t *table) enter(key Digest, v *visit, caller *exchange.Caller, local bool)
 	switch {
 	case s == nil:
 		return false, unknownSession
-	case s.local != local || s.caller != nil && (caller == nil || caller.Owner != s.caller.Owner):
+	case s.local != local || s.tenant() != v.x.TenantName() || s.caller != nil && (caller == nil || caller.Owner != s.caller.Owner):
 		return false, foreignSession
 	}
 	v.session = s

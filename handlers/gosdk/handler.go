@@ -4,6 +4,9 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"runtime"
+	"sync"
+	"weak"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -22,12 +25,12 @@ type Options struct {
 	JSONResponse bool
 	// EventStore lets session-era clients resume a broken stream.
 	EventStore mcp.EventStore
-	// Keep copies the app's own context values, such as a tenant, that a tool must
+	// Keep copies the app's own context values, such as a locale, that a tool must
 	// not lose. A session-era tool runs on when its client disconnects, and from
 	// then on its context has only what reqctx reports and what Keep has copied:
 	//
 	//	Keep: func(kept, request context.Context) context.Context {
-	//		return context.WithValue(kept, tenantKey{}, request.Value(tenantKey{}))
+	//		return context.WithValue(kept, localeKey{}, request.Value(localeKey{}))
 	//	},
 	//
 	// Every other value turns to nil, because routers give theirs to the next
@@ -57,13 +60,40 @@ type Options struct {
 // last until a client ends them, which few do: put the sessions package in
 // front, as handlers.NewEndpoint does.
 func Handler(server *mcp.Server, opts *Options) http.Handler {
+	Bridge(server)
+	return serve(func(*http.Request) *mcp.Server { return server }, opts)
+}
+
+// HandlerFor is [Handler] for an app with several servers, such as one for each plan.
+// pick chooses one for each stateless request, and for a session when it opens. It
+// finds the tenant and the caller in ctx, and is called concurrently. It may return
+// a server that it has just made, or nil to have the request refused with 400.
+func HandlerFor(pick func(ctx context.Context) *mcp.Server, opts *Options) http.Handler {
+	var bridged sync.Map // of weak.Pointer[mcp.Server] to *sync.Once, so that a server can still be freed
+	return serve(func(r *http.Request) *mcp.Server {
+		server := pick(r.Context())
+		if server == nil {
+			return nil
+		}
+		key := weak.Make(server)
+		once, known := bridged.Load(key)
+		if !known {
+			if once, known = bridged.LoadOrStore(key, new(sync.Once)); !known {
+				runtime.AddCleanup(server, func(key weak.Pointer[mcp.Server]) { bridged.Delete(key) }, key)
+			}
+		}
+		once.(*sync.Once).Do(func() { Bridge(server) })
+		return server
+	}, opts)
+}
+
+func serve(pick func(*http.Request) *mcp.Server, opts *Options) http.Handler {
 	var o Options
 	if opts != nil {
 		o = *opts
 	}
-	Bridge(server)
 	transport := func(stateless bool) http.Handler {
-		return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{
+		return mcp.NewStreamableHTTPHandler(pick, &mcp.StreamableHTTPOptions{
 			Stateless:           stateless,
 			JSONResponse:        o.JSONResponse,
 			EventStore:          o.EventStore,

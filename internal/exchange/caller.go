@@ -52,8 +52,11 @@ func (p *Principal) Clone() Principal {
 // requests and never changes.
 type Caller struct {
 	Principal
-	Key   string // the identity
-	Owner string // the identity and the client: what owns a session
+	Key   string // the identity, within the request's tenant if it has one
+	Owner string // Key and the client: what owns a session
+
+	tenant string
+	idAt   int // where the identity starts in Key
 }
 
 // ErrNoIdentity is the error for a principal that names nobody.
@@ -67,6 +70,26 @@ func NewCaller(p Principal) (*Caller, error) {
 	}
 	owner := id + " " + strconv.Quote(p.ClientID)
 	return &Caller{Principal: p.Clone(), Key: owner[:len(id)], Owner: owner}, nil
+}
+
+// in returns c with the keys that it has in a tenant, or outside of any. Whatever
+// goes by those keys is thereby kept apart by tenant. c may be nil.
+func (c *Caller) in(tenant string) *Caller {
+	if c == nil || c.tenant == tenant {
+		return c
+	}
+	moved := *c
+	moved.tenant, moved.Owner = tenant, c.Owner[c.idAt:]
+	if tenant != "" {
+		moved.Owner = "tenant " + tenant + " " + moved.Owner // a tenant's name has no space
+	}
+	moved.idAt = len(moved.Owner) - len(c.Owner[c.idAt:])
+	moved.Key = moved.Owner[:moved.idAt+len(c.Key)-c.idAt]
+	return &moved
+}
+
+func sameIdentity(a, b *Caller) bool {
+	return a == b || a != nil && b != nil && a.Key[a.idAt:] == b.Key[b.idAt:]
 }
 
 // Workspace has the fields of reqctx.Workspace, as [Principal] does for its twin.

@@ -101,3 +101,11 @@ func (s *sessionWatch) OnHeader(status int) {
 	}
 	s.Writer.OnHeader(status)
 }
+
+// WithoutValues hides the values of a context, which may be another request's: its
+// caller, its server and its router's state.
+func WithoutValues(ctx context.Context) context.Context { return withoutValues{ctx} }
+
+type withoutValues struct{ context.Context }
+
+func (withoutValues) Value(any) any { return nil }

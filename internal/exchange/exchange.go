@@ -57,10 +57,14 @@ type Exchange struct {
 		Add(holder string, n int) *Refusal
 		Remove(holder string, n int)
 	}
+	// ToolKind tells what a tool's annotations say of it. It is nil unless a catalog
+	// further out has been lent, as an endpoint's is to its Inner middleware.
+	ToolKind func(ctx context.Context, tool string) (ToolKind, error)
 	// StaleOnce limits the log line about a stale context to one for each piece.
 	StaleOnce *sync.Once
 
 	caller    atomic.Pointer[Caller]
+	tenant    atomic.Pointer[Tenant]
 	workspace atomic.Pointer[Workspace]
 	message   atomic.Pointer[message.Message]
 	refusal   atomic.Pointer[Refusal]
@@ -70,6 +74,7 @@ type Exchange struct {
 	marked    atomic.Bool // ForHandler has been called
 
 	inEndpoint bool
+	ownTenant  bool // the tenant was set for this request, and did not come with a tool's context
 	request    http.Request
 	body       pendingBody
 	watch      sessionWatch
@@ -82,7 +87,7 @@ type exchangeKey struct{}
 // and the writer and request to carry on with.
 //
 // A tool may give its context to an in-process request of its own. That request
-// gets another Exchange, which starts with the tool's caller and workspace.
+// gets another Exchange, which starts with the tool's caller, tenant and workspace.
 func Begin(w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *http.Request, *Exchange) {
 	if x := Of(r); x != nil {
 		return w, r, x
@@ -127,12 +132,13 @@ func Of(r *http.Request) *Exchange {
 	return nil
 }
 
-// Derive returns an Exchange that has no request yet, and has the caller and
-// the workspace that ctx has.
+// Derive returns an Exchange that has no request yet, and has the caller, the
+// tenant and the workspace that ctx has.
 func Derive(ctx context.Context) *Exchange {
 	x := &Exchange{Context: ctx, outer: Current(ctx)}
 	if x.outer != nil {
 		x.caller.Store(x.outer.Caller())
+		x.tenant.Store(x.outer.Tenant())
 		x.workspace.Store(x.outer.Workspace())
 	}
 	return x
@@ -198,10 +204,17 @@ func (x *Exchange) SetCaller(piece string, c *Caller) *Refusal {
 	if x.JudgedBy != "" {
 		return Misordered(piece, fmt.Sprintf("%s ran before the caller was known: move it after %s", x.JudgedBy, piece))
 	}
-	// A workspace that came with a tool's context is only that tool's caller's.
-	if was := x.caller.Swap(c); x.outer != nil && was != nil && (c == nil || c.Key != was.Key) {
-		x.workspace.CompareAndSwap(x.outer.Workspace(), nil)
+	// A tenant or a workspace that came with a tool's context is only that tool's caller's.
+	was := x.Caller()
+	if x.outer != nil && !sameIdentity(was, c) {
+		if !x.ownTenant {
+			x.tenant.Store(nil)
+		}
+		if was != nil {
+			x.workspace.CompareAndSwap(x.outer.Workspace(), nil)
+		}
 	}
+	x.caller.Store(c.in(x.TenantName()))
 	return nil
 }
 

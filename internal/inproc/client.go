@@ -137,7 +137,7 @@ func (c *client) serve(ctx context.Context, method string, header http.Header, b
 }
 
 func (c *client) serveTo(ctx context.Context, w http.ResponseWriter, method string, header http.Header, body []byte) {
-	r, _ := http.NewRequestWithContext(withoutValues{ctx}, method, "http://localhost/mcp", bytes.NewReader(body)) // the method and the URL are valid
+	r, _ := http.NewRequestWithContext(exchange.WithoutValues(ctx), method, "http://localhost/mcp", bytes.NewReader(body)) // the method and the URL are valid
 	r.Header = header
 	if c.version != "" {
 		header.Set(message.HeaderVersion, c.version)
@@ -155,9 +155,3 @@ func (c *client) serveTo(ctx context.Context, w http.ResponseWriter, method stri
 	x.SetCaller("inproc", c.caller) // this cannot fail on a new exchange
 	c.handler.ServeHTTP(w, r)
 }
-
-// withoutValues hides the values of a context, which may be another request's: its
-// caller, its server and its router's state.
-type withoutValues struct{ context.Context }
-
-func (withoutValues) Value(any) any { return nil }

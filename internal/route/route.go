@@ -19,6 +19,9 @@ type Router interface {
 // ErrTaken is the error for a path that the router already serves.
 var ErrTaken = errors.New("the router already has this route")
 
+// Tenant stands for a tenant's name in a URL. Both routers read it as a wildcard.
+const Tenant = "{tenant}"
+
 // The methods of an endpoint. A ServeMux pattern with no method would conflict
 // with an app's "GET /".
 var methods = []string{http.MethodGet, http.MethodPost, http.MethodDelete, http.MethodOptions}
@@ -58,7 +61,7 @@ func List(path string, h http.Handler) (routes []Route) {
 // Mount serves h at a URL's decoded path, with and without a final slash.
 // Clients add and drop that slash, and a redirect behind a TLS proxy loses them.
 func Mount(router Router, path string, h http.Handler) (err error) {
-	if err := Check(path); err != nil {
+	if err := Check(strings.Replace(path, Tenant, "tenant", 1)); err != nil {
 		return fmt.Errorf("mounting %s: %w", path, err)
 	}
 	defer func() { // both routers report a conflict this way
@@ -71,7 +74,7 @@ func Mount(router Router, path string, h http.Handler) (err error) {
 	if _, isMux := router.(interface {
 		Handler(*http.Request) (http.Handler, string)
 	}); isMux {
-		escaped := (&url.URL{Path: bare}).EscapedPath()
+		escaped := strings.Replace((&url.URL{Path: bare}).EscapedPath(), url.PathEscape(Tenant), Tenant, 1)
 		for _, method := range methods {
 			if bare != "" {
 				router.Handle(method+" "+escaped, h)

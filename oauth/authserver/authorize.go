@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/mcpmount/mcpmount/internal/address"
+	"github.com/mcpmount/mcpmount/internal/tenanturl"
 )
 
 // offlineAccess asks for a refresh token. A client gets one anyway, unless it
@@ -57,6 +58,9 @@ func (s *Server) authorize(w http.ResponseWriter, r *http.Request) error {
 	}
 
 	if err = s.readAuthorization(params, c, a); err == nil {
+		r, err = s.requestInTenant(r, a.Resource)
+	}
+	if err == nil {
 		err = s.login.askConsent(w, r, c, a)
 	}
 	if err == nil {
@@ -136,6 +140,9 @@ func (s *Server) readResource(params url.Values, fallback string) (string, error
 			return "", refuse("invalid_target", "A token is for one resource. Ask for each separately.")
 		}
 		named = resource
+	}
+	if tenanturl.Has(named) {
+		return "", refuse("invalid_target", "This server has several tenants. Send the URL of your tenant's endpoint as the resource.")
 	}
 	return named, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/faults"
 	"github.com/mcpmount/mcpmount/internal/route"
+	"github.com/mcpmount/mcpmount/reqctx"
 )
 
 // Config configures a [Server]. Issuer, Resource and Login are required.
@@ -26,7 +27,14 @@ type Config struct {
 	Issuer string
 	// Resource is the public URL of the MCP endpoint, and the audience of the
 	// tokens that [Server.Verify] accepts. A client that names no resource gets it.
+	// With Tenants it has {tenant} in it, and a client must name its tenant's URL.
 	Resource string
+	// Tenants makes the server issue tokens for each tenant that exists when it is
+	// asked. Pass what the endpoint has. A user must be a member, and the Login's
+	// functions find the tenant with [reqctx.TenantFrom].
+	Tenants *reqctx.TenantsConfig
+	// Name is what the pages call the app, such as "Shop". The default is the Issuer's host.
+	Name string
 	// OtherResources are further endpoints that a client may ask a token for.
 	// See [Server.VerifierFor].
 	OtherResources []string

@@ -1,6 +1,8 @@
 package authserver
 
 import (
+	"cmp"
+	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"encoding/base64"
@@ -10,6 +12,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/mcpmount/mcpmount/reqctx"
 )
 
 // consentTTL is how long a user has to decide, and then to sign in upstream.
@@ -44,6 +48,10 @@ type Consent struct {
 	// Provider is the host of that provider, or empty with an [AppLogin].
 	Provider string
 
+	// AppName is [Config.Name].
+	AppName string
+	// Tenant is the display name of the tenant that the client will act in, or empty.
+	Tenant string
 	// Resource is the URL of the endpoint that the client will call.
 	Resource string
 	// Scopes are what the client will be allowed to do.
@@ -65,9 +73,11 @@ type ticket struct {
 	Expires time.Time     `json:"expires"`
 }
 
-func (s *Server) consentFor(c *client, a *authorization) Consent {
+func (s *Server) consentFor(ctx context.Context, c *client, a *authorization) Consent {
 	name, loopback := destination(a.RedirectURI)
+	tenant, _ := reqctx.TenantFrom(ctx)
 	return Consent{
+		AppName: s.cfg.Name, Tenant: cmp.Or(tenant.DisplayName, tenant.Name),
 		ClientID: c.ID, ClientName: c.Name, Trusted: c.trusted, ClientHost: c.host,
 		RedirectURI: a.RedirectURI, Destination: name, Local: loopback || strings.HasSuffix(name, ":"),
 		Resource: a.Resource, Scopes: s.describe(a.Scopes),

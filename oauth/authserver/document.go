@@ -20,6 +20,7 @@ import (
 	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/faults"
 	"github.com/mcpmount/mcpmount/internal/message"
+	"github.com/mcpmount/mcpmount/internal/public"
 )
 
 const (
@@ -60,7 +61,7 @@ func newDocuments(cfg *Config, f *faults.List) *documents {
 	return &documents{
 		schemes:   cfg.RedirectSchemes,
 		fetching:  sharedCall[*client]{waiters: cfg.newCallLimit("the fetch of a client's document", fetchTimeout+time.Second, "the server")},
-		transport: newPublicTransport(systemNetwork()),
+		transport: public.Transport(public.System()),
 		proxied:   proxiedOrigins(cfg, f),
 		slots:     make(chan struct{}, maxFetches),
 		throttle:  newThrottle(fetchesPerMinute, time.Minute),
@@ -157,7 +158,7 @@ func (d *documents) fetch(ctx context.Context, id string, u *url.URL) (*client, 
 	req.Header.Set("Accept", "application/json")
 	req.Header.Set("User-Agent", "mcpmount-authserver")
 	resp, err := cmp.Or(d.proxied[address.Origin(u)], d.transport).RoundTrip(req)
-	if errors.Is(err, errNoPublicAddress) {
+	if errors.Is(err, public.ErrNoAddress) {
 		return nil, outage(refuse("invalid_client", "The client_id names a host that has no public address."), err)
 	} else if err != nil {
 		return nil, outage(tryLater, err)

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+
+	"github.com/mcpmount/mcpmount/internal/public"
 )
 
 // SetNetwork makes s fetch client documents through its real guard, but with
@@ -15,7 +17,7 @@ func SetNetwork(s *Server, roots *x509.CertPool,
 	lookup func(ctx context.Context, network, host string) ([]netip.Addr, error),
 	dial func(ctx context.Context, network, address string) (net.Conn, error),
 ) {
-	transport := newPublicTransport(network{lookup, dial})
+	transport := public.Transport(public.Network{Lookup: lookup, Dial: dial})
 	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	s.documents.transport = transport
 	for _, proxied := range s.documents.proxied {

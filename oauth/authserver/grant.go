@@ -42,7 +42,7 @@ func (s *Server) sendCode(w http.ResponseWriter, r *http.Request, a *authorizati
 }
 
 func (s *Server) startFamily(ctx context.Context, a authorization, who Identity) (code string, err error) {
-	if _, a.Scopes, err = s.allowedScopes(ctx, who, a.Scopes); err != nil {
+	if _, a.Scopes, err = s.allowedScopes(ctx, who, &a); err != nil {
 		return "", err
 	}
 	if err := s.makeRoomForFamily(ctx, who.Subject); err != nil {

@@ -96,11 +96,11 @@ func (l *appLogin) askConsent(w http.ResponseWriter, r *http.Request, c *client,
 		}
 		return err
 	}
-	user, scopes, err := s.allowedScopes(r.Context(), Identity{Subject: subject}, a.Scopes)
+	user, scopes, err := s.allowedScopes(r.Context(), Identity{Subject: subject}, a)
 	if err != nil {
 		return err
 	}
-	page := s.consentFor(c, a)
+	page := s.consentFor(r.Context(), c, a)
 	page.User = cmp.Or(user.Name, subject)
 	page.Scopes = s.describe(scopes)
 	page.Withheld = slices.DeleteFunc(s.describe(a.Scopes), func(scope Scope) bool { return slices.Contains(scopes, scope.Name) })
@@ -111,6 +111,11 @@ func (l *appLogin) askConsent(w http.ResponseWriter, r *http.Request, c *client,
 }
 
 func (l *appLogin) afterConsent(w http.ResponseWriter, r *http.Request, t *ticket) error {
+	r, err := l.server.requestInTenant(r, t.Request.Resource)
+	if err != nil {
+		l.server.redirectError(w, r, &t.Request, err)
+		return nil
+	}
 	subject, err := callWithRequest(r, l.subjectCalls, l.Subject)
 	if err != nil {
 		return fmt.Errorf("AppLogin.Subject: %w", err)
@@ -126,22 +131,27 @@ func (l *appLogin) user(ctx context.Context, who Identity) (User, error) {
 	return l.User(ctx, who.Subject)
 }
 
-// allowedScopes asks the login about a user, and returns those of the wanted
-// scopes that they may hold. It refuses if that leaves none of them.
-func (s *Server) allowedScopes(ctx context.Context, who Identity, wanted []string) (User, []string, error) {
+// allowedScopes asks the login about a user, and returns those of a's scopes
+// that they may hold. It refuses if that leaves none of them, or if they do not
+// belong to the tenant of a's resource.
+func (s *Server) allowedScopes(ctx context.Context, who Identity, a *authorization) (User, []string, error) {
 	note(ctx, "subject", who.Subject)
+	ctx, err := s.inTenant(ctx, a.Resource)
+	if err != nil {
+		return User{}, nil, err
+	}
 	user, err := call(ctx, s.userCalls, func(ctx context.Context) (User, error) { return s.login.user(ctx, who) })
 	if errors.Is(err, ErrNoAccess) {
 		return User{}, nil, denied("This account may not connect clients.").because(err)
 	} else if err != nil {
 		return User{}, nil, fmt.Errorf("Login.User: %w", err)
 	}
-	scopes := s.commonScopes(wanted, user.Scopes)
-	if len(scopes) == 0 && len(wanted) > 0 {
+	scopes := s.commonScopes(a.Scopes, user.Scopes)
+	if len(scopes) == 0 && len(a.Scopes) > 0 {
 		return User{}, nil, denied("This account may hold none of the scopes that the client asks for.").
 			becausef("Login.User allows the scopes %q", message.Clip(strings.Join(user.Scopes, " ")))
 	}
-	return user, scopes, nil
+	return user, scopes, s.checkMember(ctx, who.Subject, a.ClientID, user, scopes)
 }
 
 func denied(text string) *refusal {

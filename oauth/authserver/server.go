@@ -13,6 +13,7 @@ import (
 
 	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/faults"
+	"github.com/mcpmount/mcpmount/internal/tenanturl"
 	"github.com/mcpmount/mcpmount/internal/wiring"
 )
 
@@ -40,6 +41,7 @@ type Server struct {
 	issuer    *url.URL
 	basePath  string            // the issuer's decoded path, with no final slash
 	resources map[string]string // as configured, by address.Canonical
+	tenants   *tenants          // nil without Config.Tenants
 	keys      keyring
 	login     login
 	clients   map[string]*client // from Config.Clients and Config.Machines, by id
@@ -90,13 +92,16 @@ func New(cfg Config) (*Server, error) {
 	if s.issuer, err = parsePublicURL(cfg.Issuer); err != nil {
 		f.Add("Issuer", "%w", err)
 	} else {
+		s.cfg.Name = cmp.Or(cfg.Name, s.issuer.Host)
 		s.basePath = strings.TrimSuffix(s.issuer.Path, "/")
 		// Without this, a browser that sends no Sec-Fetch-Site is refused behind a proxy that changes Host.
 		if err := s.crossOrigin.AddTrustedOrigin(s.issuer.Scheme + "://" + s.issuer.Host); err != nil {
 			f.Add("Issuer", "%w", err)
 		}
 	}
-	s.addResource(f, "Resource", cfg.Resource)
+	if s.tenants = newTenants(&cfg, f); cfg.Tenants == nil && !tenanturl.Has(cfg.Resource) {
+		s.addResource(f, "Resource", cfg.Resource)
+	}
 	for i, resource := range cfg.OtherResources {
 		s.addResource(f, fmt.Sprintf("OtherResources[%d]", i), resource)
 	}
@@ -140,6 +145,9 @@ func (s *Server) addResource(f *faults.List, field, resource string) {
 
 // resource returns the configured spelling of the resource that text names.
 func (s *Server) resource(text string) (string, bool) {
+	if name, ok := s.tenantNamedBy(text); ok {
+		return s.tenants.template.URL(name), true
+	}
 	u, err := parsePublicURL(text)
 	if err != nil {
 		return "", false
@@ -165,7 +173,7 @@ type metadata struct {
 	ChallengeMethods      []string `json:"code_challenge_methods_supported"`
 	IssParameter          bool     `json:"authorization_response_iss_parameter_supported"`
 	ClientDocuments       bool     `json:"client_id_metadata_document_supported"`
-	Resources             []string `json:"protected_resources"` // RFC 9728, 4
+	Resources             []string `json:"protected_resources,omitempty"` // RFC 9728, 4
 	// Authserver tells Authenticator.Check and mcpdoctor that Scopes and Resources
 	// are complete, which the RFCs do not promise of other servers.
 	Authserver bool `json:"mcpmount_authserver"`
@@ -190,6 +198,9 @@ func (s *Server) metadata() metadata {
 		ClientDocuments:       !s.cfg.DisableClientDocuments,
 		Resources:             slices.Sorted(maps.Values(s.resources)),
 		Authserver:            true,
+	}
+	if s.tenants != nil { // customers' names are not for anyone to read, and a part would mislead
+		m.Resources = nil
 	}
 	if !s.cfg.DisableRegistration {
 		m.RegistrationEndpoint = s.url(registerPath)

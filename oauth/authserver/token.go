@@ -153,7 +153,7 @@ func (s *Server) issue(ctx context.Context, f *row[family], wanted []string, end
 	if life <= 0 {
 		return nil, refuse("invalid_grant", "The grant has expired. Sign in again.").becausef("Config.MaxGrantAge is %v", s.cfg.MaxGrantAge)
 	}
-	user, held, err := s.allowedScopes(ctx, f.data.User, f.data.Request.Scopes)
+	user, held, err := s.allowedScopes(ctx, f.data.User, &f.data.Request)
 	if e, ok := errors.AsType[*refusal](err); ok {
 		if err := s.endFamily(ctx, f, "the user has lost access"); err != nil {
 			return nil, err

@@ -106,7 +106,7 @@ func (u *upstream) user(ctx context.Context, who Identity) (User, error) {
 }
 
 func (u *upstream) askConsent(w http.ResponseWriter, r *http.Request, c *client, a *authorization) error {
-	page := u.server.consentFor(c, a)
+	page := u.server.consentFor(r.Context(), c, a)
 	page.Provider = u.host
 	return u.server.showConsent(w, r, page, &ticket{Request: *a})
 }

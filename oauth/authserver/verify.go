@@ -21,6 +21,7 @@ const maxVerified = 10_000
 // Verify returns the caller that an access token for [Config.Resource] stands
 // for, which makes a Server an [oauth.Verifier]. A token that is not good, or
 // whose grant is revoked, is an [oauth.ErrInvalidToken]. Any other error is the store's.
+// With [Config.Tenants], the token must be for the tenant in ctx.
 //
 // It checks a token's signature once, and asks the store about its grant once
 // in each [Config.RevocationDelay]. Calls for one grant share that look-up, and
@@ -29,7 +30,11 @@ func (s *Server) Verify(ctx context.Context, token string) (reqctx.Principal, er
 	if !s.made() {
 		return reqctx.Principal{}, errNotMade
 	}
-	return verifier{s, s.cfg.Resource}.Verify(ctx, token)
+	resource, err := s.mainResource(ctx)
+	if err != nil {
+		return reqctx.Principal{}, err
+	}
+	return verifier{s, resource}.Verify(ctx, token)
 }
 
 // VerifierFor is [Server.Verify] for one of [Config.OtherResources].

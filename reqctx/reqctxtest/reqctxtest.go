@@ -23,7 +23,18 @@ func WithPrincipal(ctx context.Context, p reqctx.Principal) context.Context {
 	}
 	x := exchange.Derive(ctx)
 	workspace := x.Workspace()
+	x.SetTenant(x.Tenant())           // so that it stays
 	x.SetCaller("reqctxtest", caller) // it refuses only after a piece has acted
+	x.SetWorkspace(workspace)
+	return x
+}
+
+// WithTenant returns a context in which [reqctx.TenantFrom] reports t.
+func WithTenant(ctx context.Context, t reqctx.Tenant) context.Context {
+	t.Values = maps.Clone(t.Values)
+	x := exchange.Derive(ctx)
+	workspace := x.Workspace()
+	x.SetTenant(&exchange.Tenant{TenantInfo: exchange.TenantInfo(t)})
 	x.SetWorkspace(workspace)
 	return x
 }
