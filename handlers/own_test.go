@@ -142,7 +142,7 @@ func TestOuterMiddlewareAddsToTheEvent(t *testing.T) {
 }
 
 func TestAURLWithNoOneHostIsAFault(t *testing.T) {
-	for _, url := range []string{"https://*.saas.example/mcp", "https://{tenant}.saas.example/mcp", "https://$HOST/mcp", "https://.saas.example/mcp", "http://localhost:*/mcp"} {
+	for _, url := range []string{"https://*.saas.example/mcp", "https://{customer}.saas.example/mcp", "https://$HOST/mcp", "https://.saas.example/mcp", "http://localhost:*/mcp"} {
 		_, err := handlers.NewEndpoint(new(testkit.Counter), handlers.EndpointConfig{URL: url, InsecureNoAuth: true})
 		_, proxyErr := handlers.NewProxy(handlers.ProxyConfig{URL: url})
 		for _, err := range []error{err, proxyErr} {

@@ -126,7 +126,7 @@ func TestAWildcardOrPlaceholderInAURLIsAFault(t *testing.T) {
 	}
 	for field, set := range fields {
 		for _, u := range []string{
-			"https://*.saas.example/mcp", "https://{tenant}.saas.example/mcp", "https://<tenant>.saas.example/mcp",
+			"https://*.saas.example/mcp", "https://{customer}.saas.example/mcp", "https://<tenant>.saas.example/mcp",
 			"https://${TENANT}.saas.example/mcp", "https://$TENANT.saas.example/mcp", "https://.saas.example/mcp",
 			"https://login.example/{tenantid}/v2.0", "https://saas.example/mcp/*",
 		} {

@@ -106,7 +106,7 @@ func TestOwnConsentPage(t *testing.T) {
 		ClientID: id, ClientName: "Unnamed client", RedirectURI: uri, Destination: "myapp:", Local: true, User: "bob", Resource: authkit.Resource,
 		Scopes:   []authserver.Scope{{Name: "read", Description: "See your orders"}},
 		Withheld: []authserver.Scope{{Name: "write", Description: "Write reviews in your name"}},
-		Action:   "/oauth/consent", Ticket: shown.Ticket,
+		Action:   "/oauth/consent", AppName: "shop.example", Ticket: shown.Ticket,
 	}
 	if !reflect.DeepEqual(shown, want) {
 		t.Errorf("got %+v\nwant %+v", shown, want)

@@ -192,7 +192,7 @@ func TestConfigFaults(t *testing.T) {
 		{"a query or a fragment", func(c *authserver.Config) { c.Resource += "#x" }},
 		{"a user name", func(c *authserver.Config) { c.Issuer = "https://me@shop.example" }},
 		{"Issuer: \"https://*.saas.example\" has a wildcard", func(c *authserver.Config) { c.Issuer = "https://*.saas.example" }},
-		{"a placeholder", func(c *authserver.Config) { c.Resource = "https://{tenant}.saas.example/mcp" }},
+		{"a placeholder", func(c *authserver.Config) { c.Resource = "https://{customer}.saas.example/mcp" }},
 		{"a placeholder", func(c *authserver.Config) { c.OtherResources = []string{"https://<tenant>.saas.example/mcp"} }},
 		{"Login.Issuer: \"https://$HOST\" has a wildcard", func(c *authserver.Config) { c.Login = authserver.OIDCLogin{Issuer: "https://$HOST"} }},
 		{"a placeholder", func(c *authserver.Config) { c.Resource = "https://.saas.example/mcp" }},
