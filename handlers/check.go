@@ -16,8 +16,8 @@ import (
 )
 
 // Check finds what [NewEndpoint] cannot without asking others. It reports an issuer
-// at which a client could not sign in, each rule, limit, timeout or audited tool
-// that covers nothing which the handler lists, and each item that no rule covers.
+// at which a client could not sign in, each rule, limit, cost, timeout or audited
+// tool that covers nothing which the handler lists, and each item that no rule covers.
 // If the issuer runs package authserver, it also reports a scope of the
 // [EndpointConfig]'s OAuth or Policy that the issuer does not offer.
 //
@@ -36,6 +36,7 @@ func (e *Endpoint) Check(ctx context.Context) error {
 	if e.authorizer != nil {
 		errs = append(errs, e.authorizer.CheckAgainst(ctx, h))
 	}
+	errs = append(errs, e.named.costs.CheckAgainst(ctx, h))
 	return errors.Join(append(errs, e.named.limits.CheckAgainst(ctx, h), e.named.timeouts.CheckAgainst(ctx, h),
 		inproc.CheckToolKeys(ctx, h, faults.In("handlers: EndpointConfig"), e.named.audited))...)
 }
@@ -45,6 +46,7 @@ func (e *Endpoint) Check(ctx context.Context) error {
 type namedTools struct {
 	handler  http.Handler
 	limits   ratelimit.Config
+	costs    ratelimit.QuotasConfig
 	timeouts mcpmw.TimeoutConfig
 	audited  map[string]string // by field
 	scopes   []string
@@ -54,6 +56,9 @@ func newNamedTools(h http.Handler, cfg *EndpointConfig) namedTools {
 	n := namedTools{handler: h, timeouts: mcpmw.TimeoutConfig{Tools: maps.Clone(cfg.Timeout.Tools)}, audited: map[string]string{}}
 	for _, limit := range cfg.RateLimit.Limits {
 		n.limits.Limits = append(n.limits.Limits, ratelimit.Limit{Tools: slices.Clone(limit.Tools)})
+	}
+	if cfg.Quotas != nil {
+		n.costs.Costs = maps.Clone(cfg.Quotas.Costs)
 	}
 	for key := range cfg.AuditArguments {
 		n.audited[fmt.Sprintf("AuditArguments[%q]", key)] = key

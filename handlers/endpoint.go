@@ -42,6 +42,7 @@ type Endpoint struct {
 	catalog    *mcpmw.Catalog
 	authorizer *mcpmw.Authorizer
 	sessions   *sessions.Manager
+	quotas     *ratelimit.Quotas
 	streams    *mcpmw.Streams
 }
 
@@ -107,6 +108,10 @@ func NewEndpoint(h http.Handler, cfg EndpointConfig) (*Endpoint, error) {
 	if len(cfg.Inner) > 0 {
 		pieces = append(append(pieces, e.catalog.Lend), cfg.Inner...)
 	}
+	if cfg.Quotas != nil {
+		e.quotas, err = ratelimit.NewQuotas(*cfg.Quotas)
+		add(e.quotas, err)
+	}
 	e.streams, err = mcpmw.NewStreams(cfg.Streams)
 	add(e.streams, err)
 	add(mcpmw.NewTimeout(cfg.Timeout))
@@ -166,6 +171,10 @@ func (e *Endpoint) Tenants() *reqctx.Tenants { return e.tenants }
 // the default root. It is nil if the endpoint has none.
 func (e *Endpoint) Workspaces() *reqctx.Workspaces { return e.workspaces }
 
+// Quotas returns the piece that charges tool calls, through which to ask what has
+// been used. It is nil if the endpoint has none.
+func (e *Endpoint) Quotas() *ratelimit.Quotas { return e.quotas }
+
 // Shutdown ends the listening streams, answers 503 to new calls, waits for those
 // in flight and ends the sessions. If ctx ends first, it cancels what still runs
 // and returns ctx's error. It may be called more than once.
@@ -177,6 +186,9 @@ func (e *Endpoint) Shutdown(ctx context.Context) error {
 		return errNotMade
 	}
 	errs := []error{e.streams.Shutdown(ctx), e.tasks.Shutdown(ctx), e.catalog.Shutdown(ctx), e.sessions.Shutdown(ctx)}
+	if e.quotas != nil {
+		errs = append(errs, e.quotas.Shutdown(ctx))
+	}
 	if e.auth != nil {
 		errs = append(errs, e.auth.Shutdown(ctx))
 	}

@@ -60,6 +60,9 @@ type EndpointConfig struct {
 	Budget mcpmw.BudgetConfig
 	// RateLimit bounds each caller's calls.
 	RateLimit ratelimit.Config
+	// Quotas allows each tenant or caller so many tool calls in a day or a month.
+	// Its Store defaults to that of RateLimit.
+	Quotas *ratelimit.QuotasConfig
 	// Tasks binds each task to its caller. Its MaxOpen defaults to RateLimit.MaxInFlight.
 	Tasks mcpmw.TasksConfig
 	// Sessions bounds and expires sessions.
@@ -145,6 +148,7 @@ func (cfg *EndpointConfig) check(f *faults.List) {
 	f.AddIf(cfg.ChallengeInResult != nil && cfg.Policy == nil, "ChallengeInResult", "does nothing without a Policy; set one")
 	f.AddIf(cfg.Catalog.ServeLists && cfg.Workspaces != nil && !cfg.Catalog.SameInEveryWorkspace, "Catalog.SameInEveryWorkspace",
 		"is not set, so ServeLists could show one workspace's list in another; set it if the lists do not depend on the workspace, or turn ServeLists off")
+	cfg.checkQuotas(f)
 	f.NotNegative("MaxBytes", cfg.MaxBytes)
 	noNil := func(field string, list []middleware) {
 		for i, m := range list {
@@ -176,6 +180,7 @@ func (cfg *EndpointConfig) share(public publicURL) {
 		cfg.OAuth.Resource, cfg.OAuth.Logger = public.text, cmp.Or(cfg.OAuth.Logger, cfg.Logger)
 		addrs = append(addrs, &cfg.OAuth.ClientAddr)
 	}
+	cfg.shareWithQuotas()
 	for _, addr := range addrs {
 		if *addr == nil {
 			*addr = cfg.ClientAddr

@@ -24,7 +24,8 @@ type Config struct {
 	Name string
 }
 
-// A Store is a [ratelimit.Store] on Redis. It is safe for concurrent use.
+// A Store is a [ratelimit.Store] and a [ratelimit.QuotaStore] on Redis. It is safe
+// for concurrent use.
 //
 // One decision may span a caller's count, an address's and everyone's, so in a
 // cluster all the keys of one Name are in one slot.
@@ -33,6 +34,9 @@ type Store struct {
 	client redis.UniversalClient
 	script *redis.Script
 	prefix string
+
+	quotaCharge, quotaRefund *redis.Script
+	quotaPrefix              string
 
 	slots chan slot // holds the free ones
 	mu    sync.Mutex
@@ -48,9 +52,11 @@ func New(cfg Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	quotaPrefix, _ := rediskeys.Prefix("redislimit", "quota:v1", cfg.Client, cfg.Name) // its faults would be the same
 	s := &Store{
 		mark: wiring.Constructed(), client: cfg.Client, script: redis.NewScript(chargeScript),
 		prefix: prefix, slots: make(chan slot, maxSending),
+		quotaCharge: redis.NewScript(quotaChargeScript), quotaRefund: redis.NewScript(quotaRefundScript), quotaPrefix: quotaPrefix,
 	}
 	for range maxSending {
 		s.slots <- slot{receipt: prefix + "receipt:" + rand.Text()}
