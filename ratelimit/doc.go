@@ -1,5 +1,5 @@
 // Package ratelimit bounds how often a caller may call an MCP endpoint, and how
-// many of its calls may run at once.
+// many of its calls may run at once. It also holds callers to quotas.
 //
 // The zero [Config] allows each caller 600 calls a minute, 128 of them at once.
 // A caller is the request's principal, or else its address, so a [Limiter] goes
@@ -13,4 +13,10 @@
 //
 // Counting is by httprate's sliding window, in the process's memory. Package
 // redislimit shares the counts between replicas.
+//
+// # Quotas
+//
+// A rate limit protects the server, and slides. A [Quota] is what a customer has
+// bought: it counts the tool calls that run, by their cost, in a calendar day or
+// month, up to a size that a function gives at each call. See [Quotas].
 package ratelimit

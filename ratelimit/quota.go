@@ -144,7 +144,7 @@ func (q *Quotas) counters(ctx context.Context, x *exchange.Exchange) ([]QuotaCou
 		case r.By&ByTenant != 0 && who.tenant == "":
 			return nil, errNoTenant
 		case r.By.readsCaller() && who.principal == nil && who.address == "":
-			return nil, errors.New("the caller is anonymous, and its address is known only during its call of a tool")
+			return nil, fmt.Errorf("the quota %q counts each caller, and the context has none; outside of a tool's call, ask with Used", r.Name)
 		}
 		own, err := askHook(ctx, q.hookTimeout, r.Key)
 		if err != nil {

@@ -118,7 +118,7 @@ func (c *chargedCall) readEvent(event response.Event) error {
 // readError settles the call by a JSON-RPC error, unless text is only the start of one.
 func (c *chargedCall) readError(text []byte) {
 	var answer struct{ Error callError }
-	if json.Unmarshal(text, &answer) == nil {
+	if len(text) <= maxErrorSize && json.Unmarshal(text, &answer) == nil {
 		e := &answer.Error
 		c.settle(e.asksForInput() || e.saysUnknownTool(c.m.Name) || c.turnedAway() && !e.mayFollowRun(c.m))
 	}

@@ -38,7 +38,11 @@ func answerWith(member string) string { return `{"jsonrpc":"2.0","id":7,` + memb
 
 // callIn calls the tool search as ann, in an era.
 func callIn(era string, header ...string) *http.Request {
-	return testkit.NewRequest(http.MethodPost, testkit.RPC("tools/call", `{"name":"search","_meta":{"io.modelcontextprotocol/protocolVersion":"`+era+`"}}`),
+	body := testkit.Call("search")
+	if era == testkit.StatelessEra {
+		body = testkit.RPC("tools/call", `{"name":"search","_meta":{"io.modelcontextprotocol/protocolVersion":"`+era+`"}}`)
+	}
+	return testkit.NewRequest(http.MethodPost, body,
 		append(header, "X-User", "ann", "Mcp-Protocol-Version", era, "Mcp-Method", "tools/call", "Mcp-Name", "search")...)
 }
 

@@ -50,7 +50,7 @@ func metered(t testing.TB, cfg ratelimit.QuotasConfig, h http.Handler) (*ratelim
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = q.Shutdown(context.Background()) })
-	return q, testkit.Chain(h, headerTenant, testkit.HeaderLogin(), q.Middleware)
+	return q, testkit.Chain(h, testkit.HeaderLogin(), headerTenant, q.Middleware)
 }
 
 func callAs(h http.Handler, user, tool string, header ...string) testkit.Reply {
@@ -222,7 +222,7 @@ func TestWhomAQuotaCountsApart(t *testing.T) {
 					used = 1
 				}
 				wantUsed(t, q, "monthly", ratelimit.Account{
-					Tenant: other.tenant, Principal: reqctx.Principal{Issuer: "test", Subject: other.user, ClientID: other.client}, Key: other.user[:1],
+					Tenant: strings.ToUpper(other.tenant), Principal: reqctx.Principal{Issuer: "test", Subject: other.user, ClientID: other.client}, Key: other.user[:1],
 				}, used)
 				if got := callAs(h, other.user, "search", "X-Tenant", other.tenant, "X-Client", other.client); (got.Status == 429) != c.shares[i] {
 					t.Errorf("%v got %d", other, got.Status)

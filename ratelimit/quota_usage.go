@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/mcpmount/mcpmount/internal/exchange"
@@ -42,8 +43,10 @@ func (q *Quotas) usage(rule int, counter QuotaCounter, used int) Usage {
 }
 
 // Usage returns where the current request's caller stands under each quota, in
-// their order. In a tool, the tool's own cost is included. Outside a request, use
-// [Quotas.Used].
+// their order. In a tool, the tool's own cost is included.
+//
+// Outside a request, a context from [reqctx.Tenants.Context] will do if all the
+// quotas count by tenant. Otherwise call [Quotas.Used].
 func (q *Quotas) Usage(ctx context.Context) ([]Usage, error) {
 	if !q.made() {
 		return nil, errQuotasNotMade
@@ -99,7 +102,7 @@ func (q *Quotas) Used(ctx context.Context, quota string, account Account) (units
 	case r.Key == nil:
 		account.Key = ""
 	}
-	counter := r.counter(payer{tenant: account.Tenant, principal: (*exchange.Principal)(&account.Principal)}, account.Key, time.Now())
+	counter := r.counter(payer{tenant: strings.ToLower(account.Tenant), principal: (*exchange.Principal)(&account.Principal)}, account.Key, time.Now())
 	used, err := q.ledger.read(ctx, []QuotaCounter{counter})
 	if err != nil {
 		return 0, renews, fmt.Errorf("ratelimit: reading the quota %q: %w", quota, err)
