@@ -33,6 +33,8 @@ type Authenticator struct {
 	verifier      Verifier
 	verifierCalls *lookup.Group[digest, *exchange.Caller]
 
+	targets map[string]*target
+
 	required   []string
 	hierarchy  hierarchy
 	roles      func(context.Context, reqctx.Principal) ([]string, error)
@@ -93,6 +95,7 @@ func New(cfg Config) (*Authenticator, error) {
 	a.jwts = newJWTIssuers(f, cfg.JWT, base, a.client, a.log)
 	a.introspectors = newIntrospectors(f, cfg.Introspection, base, a.client, a.verified)
 	a.tenants = newTenancy(f, &cfg, template, base, limits)
+	a.targets = newTargets(f, &cfg, a)
 	if err := f.Err(); err != nil {
 		return nil, err
 	}

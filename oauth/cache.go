@@ -36,6 +36,9 @@ func (d digest) in(t *exchange.Tenant) digest {
 	return sha256.Sum256(append(append(append(text, t.Name...), ' '), t.Issuer...))
 }
 
+// at returns the digest under which a token is known at a target.
+func (d digest) at(target string) digest { return sha256.Sum256(append(d[:], target...)) }
+
 // A verdict is the outcome of verifying a token. It never changes.
 type verdict struct {
 	caller *exchange.Caller

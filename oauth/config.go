@@ -70,9 +70,11 @@ type Config struct {
 	// AllowAnonymous lets a request with no token go on with no principal. A bad
 	// token is still refused. Put a policy behind it to say what is public.
 	AllowAnonymous bool
+	// Downstream names the services that tools call as their caller, through [Client].
+	Downstream map[string]Target
 
 	// LookupTimeout is how long a request waits for the Verifier, for Roles, for
-	// an issuer's keys or for introspection, even if that ignores its context.
+	// an issuer's keys, for introspection or for an exchange, even if that ignores its context.
 	// After it the answer is 503. The default is 10 seconds.
 	LookupTimeout time.Duration
 	// MaxWaiting is how many requests may wait for each of those, and one address
@@ -80,7 +82,7 @@ type Config struct {
 	// counts until it returns. The default is 10,000.
 	MaxWaiting int
 	// CacheSize is how many verified tokens are remembered. Allow two for each
-	// signed-in user. The default is 50,000.
+	// signed-in user. As many again are kept for each of Downstream. The default is 50,000.
 	CacheSize int
 	// HTTPClient makes the requests to issuers. The default is a client of its
 	// own, which follows the environment's proxy settings.
@@ -93,7 +95,7 @@ type Config struct {
 	Logger *slog.Logger
 
 	// InsecureKeepToken leaves the Authorization header for the handler. MCP
-	// forbids passing that token on to another service.
+	// forbids passing that token on to another service: use Downstream for that.
 	InsecureKeepToken bool
 	// InsecureHTTP allows http URLs beyond loopback. Anyone on the network can
 	// then read tokens, and replace an issuer's keys.

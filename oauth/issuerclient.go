@@ -99,8 +99,17 @@ func (c *issuerClient) get(ctx context.Context, url string) ([]byte, error) {
 
 // do returns the body of a 200. Its errors never quote a body.
 func (c *issuerClient) do(req *http.Request) ([]byte, error) {
+	status, body, err := c.send(req)
+	if status != 0 && status != http.StatusOK {
+		return nil, fmt.Errorf("%s answered %d %s", req.URL, status, http.StatusText(status))
+	}
+	return body, err
+}
+
+// send is do for any status, which is 0 if there was no response.
+func (c *issuerClient) send(req *http.Request) (status int, _ []byte, _ error) {
 	if !c.begin() {
-		return nil, errShutDown
+		return 0, nil, errShutDown
 	}
 	defer c.running.Done()
 	req.Header.Set("Accept", "application/json")
@@ -109,17 +118,15 @@ func (c *issuerClient) do(req *http.Request) ([]byte, error) {
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return nil, err
+		return 0, nil, err
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, int64(c.maxResponse)+1))
 	switch {
-	case resp.StatusCode != http.StatusOK:
-		return nil, fmt.Errorf("%s answered %d %s", req.URL, resp.StatusCode, http.StatusText(resp.StatusCode))
 	case err != nil:
-		return nil, fmt.Errorf("reading %s: %w", req.URL, err)
+		return resp.StatusCode, nil, fmt.Errorf("reading %s: %w", req.URL, err)
 	case len(body) > c.maxResponse:
-		return nil, fmt.Errorf("%s sent more than %d bytes", req.URL, c.maxResponse)
+		return resp.StatusCode, nil, fmt.Errorf("%s sent more than %d bytes", req.URL, c.maxResponse)
 	}
-	return trimText(body), nil
+	return resp.StatusCode, trimText(body), nil
 }

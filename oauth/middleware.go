@@ -81,6 +81,9 @@ func (a *Authenticator) admit(x *exchange.Exchange, r *http.Request) *exchange.R
 	if refusal := x.Admit(r.Context(), piece, caller); refusal != nil {
 		return refusal
 	}
+	if len(a.targets) > 0 {
+		keepSignIn(x, signIn{a, token, x.Caller(), x.Tenant()})
+	}
 	return needScopes(x, piece, a.required)
 }
 

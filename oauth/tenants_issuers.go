@@ -68,7 +68,14 @@ type ownIssuers struct {
 
 type ownIssuer struct {
 	*jwtIssuer
-	used time.Time
+	used      time.Time
+	exchanger *exchanger // nil until a tool needs it
+}
+
+// An exchanger is an issuer's token endpoint, and the exchanges under way there.
+type exchanger struct {
+	endpoint *issuerEndpoint
+	calls    *lookup.Group[digest, *heldToken]
 }
 
 func newOwnIssuers(f *faults.List, cfg *Config, base claimRules, limits lookup.Limits) *ownIssuers {
@@ -127,7 +134,7 @@ func (o *ownIssuers) verify(ctx context.Context, t *signedToken, resource string
 	return v.caller, nil
 }
 
-func (o *ownIssuers) issuer(name string) (*jwtIssuer, error) {
+func (o *ownIssuers) issuer(name string) (*ownIssuer, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	known := o.issuers[name]
@@ -145,7 +152,23 @@ func (o *ownIssuers) issuer(name string) (*jwtIssuer, error) {
 		o.issuers[name] = known
 	}
 	known.used = time.Now()
-	return known.jwtIssuer, nil
+	return known, nil
+}
+
+func (o *ownIssuers) exchangerAt(name string) (*exchanger, error) {
+	issuer, err := o.issuer(name)
+	if err != nil {
+		return nil, err
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if issuer.exchanger == nil {
+		issuer.exchanger = &exchanger{
+			endpoint: o.client.newEndpoint(new(faults.List), "", name, "", "", "", "token_endpoint"),
+			calls:    lookup.InBackground[digest, *heldToken](o.client.ctx, "an exchange at "+name, o.client.limits),
+		}
+	}
+	return issuer.exchanger, nil
 }
 
 // dropOne forgets the issuer of a random sample that has been unused for longest.

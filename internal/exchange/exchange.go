@@ -34,6 +34,9 @@ type Exchange struct {
 	Local bool
 	// Challenge is set if the caller can sign in, or step up, through OAuth.
 	Challenge *Challenge
+	// SignIn returns what the oauth piece needs to call other services as the caller.
+	// Only that package knows its type. It is nil unless the app has named such services.
+	SignIn func() any
 	// JudgedBy names a piece that has acted on who the caller is. From then on
 	// the caller must not change.
 	JudgedBy string
@@ -137,6 +140,7 @@ func Of(r *http.Request) *Exchange {
 func Derive(ctx context.Context) *Exchange {
 	x := &Exchange{Context: ctx, outer: Current(ctx)}
 	if x.outer != nil {
+		x.SignIn = x.outer.SignIn
 		x.caller.Store(x.outer.Caller())
 		x.tenant.Store(x.outer.Tenant())
 		x.workspace.Store(x.outer.Workspace())
@@ -214,6 +218,7 @@ func (x *Exchange) SetCaller(piece string, c *Caller) *Refusal {
 			x.workspace.CompareAndSwap(x.outer.Workspace(), nil)
 		}
 	}
+	x.SignIn = nil
 	x.caller.Store(c.in(x.TenantName()))
 	return nil
 }

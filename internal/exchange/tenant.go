@@ -61,6 +61,7 @@ func (x *Exchange) SetTenant(t *Tenant) {
 	if x.TenantName() != was {
 		x.caller.Store(x.Caller().in(x.TenantName()))
 		x.workspace.Store(nil)
+		x.SignIn = nil
 	}
 }
 

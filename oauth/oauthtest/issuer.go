@@ -30,6 +30,7 @@ type Issuer struct {
 	down           atomic.Bool
 	keyFetches     atomic.Int64
 	introspections atomic.Int64
+	exchanges      atomic.Int64
 
 	mu      sync.Mutex
 	keys    []signingKey // the last key signs new tokens
@@ -37,6 +38,8 @@ type Issuer struct {
 	opaque  map[string]map[string]any
 	codes   map[string]approval
 	refresh map[string]Token
+
+	exchangeError string
 }
 
 type signingKey struct {
@@ -188,7 +191,7 @@ func (i *Issuer) serveMetadata(w http.ResponseWriter, _ *http.Request) {
 		"token_endpoint":                                 base + "/token",
 		"introspection_endpoint":                         base + "/introspect",
 		"response_types_supported":                       []string{"code"},
-		"grant_types_supported":                          []string{"authorization_code", "refresh_token", "client_credentials"},
+		"grant_types_supported":                          []string{"authorization_code", "refresh_token", "client_credentials", grantExchange},
 		"code_challenge_methods_supported":               []string{"S256"},
 		"token_endpoint_auth_methods_supported":          []string{"none", "client_secret_basic", "client_secret_post"},
 		"subject_types_supported":                        []string{"public"},

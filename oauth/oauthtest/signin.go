@@ -122,9 +122,14 @@ func (i *Issuer) approve(request url.Values) (*url.URL, error) {
 }
 
 func (i *Issuer) serveToken(w http.ResponseWriter, r *http.Request) {
-	client := r.PostFormValue("client_id")
-	if escaped, _, ok := r.BasicAuth(); ok {
+	client, secret := r.PostFormValue("client_id"), r.PostFormValue("client_secret")
+	if escaped, password, ok := r.BasicAuth(); ok {
 		client, _ = url.QueryUnescape(escaped)
+		secret = password
+	}
+	if grant := r.PostFormValue("grant_type"); grant == grantExchange || grant == grantJWTBearer && r.PostForm.Has("requested_token_use") {
+		i.serveExchange(w, r.PostForm, client, secret)
+		return
 	}
 	token, refresh, failed := i.redeem(r.PostForm, client)
 	if failed != nil {
