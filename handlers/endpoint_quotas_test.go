@@ -13,6 +13,7 @@ import (
 	"github.com/mcpmount/mcpmount/handlers/gosdk"
 	"github.com/mcpmount/mcpmount/internal/testkit"
 	"github.com/mcpmount/mcpmount/ratelimit"
+	"github.com/mcpmount/mcpmount/reqctx"
 )
 
 func oneAMonth() handlers.EndpointConfig {
@@ -59,5 +60,46 @@ func TestCheckNamesACostWhoseToolDoesNotExist(t *testing.T) {
 	defer endpoint.Shutdown(t.Context())
 	if err := endpoint.Check(t.Context()); err == nil || !strings.Contains(err.Error(), `Costs["reprot"]`) || strings.Contains(err.Error(), "rep*") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestEachTenantHasItsOwnQuotaBehindInner(t *testing.T) {
+	cfg := oneAMonth()
+	cfg.URL, cfg.InsecureNoAuth, cfg.Quotas.Quotas[0].By = "http://localhost/t/{tenant}/mcp", false, ratelimit.ByTenant
+	cfg.Identify = func(r *http.Request) (reqctx.Principal, error) {
+		return reqctx.Principal{Issuer: "test", Subject: r.Header.Get("X-User")}, nil
+	}
+	cfg.Tenants = &reqctx.TenantsConfig{
+		Lookup: func(context.Context, string) (reqctx.Tenant, error) { return reqctx.Tenant{}, nil },
+		Member: func(context.Context, reqctx.Principal, reqctx.Tenant) (bool, error) { return true, nil },
+	}
+	cfg.Inner = append(cfg.Inner, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("X-User") != "waiting" { // it gets a 200 that runs no tool
+				next.ServeHTTP(w, r)
+			}
+		})
+	})
+	endpoint, err := handlers.NewEndpoint(new(testkit.Counter), cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer endpoint.Shutdown(t.Context())
+	for _, call := range []struct {
+		tenant, user string
+		status       int
+	}{{"acme", "waiting", 200}, {"acme", "ann", 200}, {"acme", "bob", 429}, {"globex", "ann", 200}} {
+		r := testkit.NewRequest(http.MethodPost, testkit.Call("search"), "X-User", call.user)
+		r.URL.Path = "/t/" + call.tenant + "/mcp"
+		testkit.Serve(endpoint, r).Want(t, call.status)
+	}
+	for tenant, used := range map[string]int{"acme": 1, "initech": 0} {
+		billing, err := endpoint.Tenants().Context(t.Context(), tenant)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if usage, err := endpoint.Quotas().Usage(billing); err != nil || usage[0].Used != used || usage[0].Size != 1 {
+			t.Errorf("%s: %v, %v", tenant, usage, err)
+		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/mcpmount/mcpmount/internal/address"
@@ -39,6 +38,7 @@ type Quotas struct {
 
 	clientAddr func(*http.Request) netip.Addr
 	message    func(context.Context, Usage) string
+	inResult   func(*http.Request) bool
 	log        *slog.Logger
 }
 
@@ -51,7 +51,7 @@ func NewQuotas(cfg QuotasConfig) (*Quotas, error) {
 	q := &Quotas{
 		costs: costs, hookTimeout: cmp.Or(cfg.HookTimeout, defaultKeyTimeout),
 		ledger: &memoryLedger{tables: map[string]quotaTable{}}, allowWhileStoreDown: cfg.AllowWhileStoreDown,
-		clientAddr: cfg.ClientAddr, message: cfg.Message, log: cfg.Logger,
+		clientAddr: cfg.ClientAddr, message: cfg.Message, inResult: cfg.RefuseInResult, log: cfg.Logger,
 	}
 	for _, quota := range cfg.Quotas {
 		q.rules = append(q.rules, newQuotaRule(quota, cfg.MaxKeys))
@@ -96,7 +96,7 @@ func (q *Quotas) Middleware(next http.Handler) http.Handler {
 		}
 		call := &chargedCall{quotas: q, r: r, x: x, m: m, charge: QuotaCharge{Cost: cost}}
 		if refusal := call.pay(); refusal != nil {
-			exchange.Refuse(w, r, q.log, refusal)
+			q.refuse(w, r, m, refusal)
 			return
 		}
 		next.ServeHTTP(call.Wrap(w, call), results.Uncompressed(r)) // a compressed answer could not be read
@@ -171,31 +171,4 @@ func askHook[T any](ctx context.Context, timeout time.Duration, hook func(contex
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return hook(ctx)
-}
-
-// refusal answers a charge that does not fit. Of the quotas that are used up, it
-// names the one that renews last.
-func (q *Quotas) refusal(ctx context.Context, c *QuotaCharge, counts []QuotaCount) *exchange.Refusal {
-	var last Usage
-	for i, count := range counts {
-		if u := q.usage(i, c.Counters[i], count.Used); !count.Full && !c.hasRoom(i, count) && u.Renews.After(last.Renews) {
-			last = u
-		}
-	}
-	if last.Quota == "" {
-		full := q.rules[slices.IndexFunc(counts, func(count QuotaCount) bool { return count.Full })]
-		return &exchange.Refusal{
-			Piece: quotaPiece, Reason: "too_many_callers", Status: http.StatusServiceUnavailable,
-			Message: "This server cannot count any more callers. Tell its operator.",
-			Cause:   fmt.Errorf("the quota %q has %d counts in this period; if they are real, raise QuotasConfig.MaxKeys", full.Name, full.maxKeys),
-		}
-	}
-	text := last.explain(c.Cost)
-	if q.message != nil {
-		text = cmp.Or(q.message(ctx, last), text)
-	}
-	return &exchange.Refusal{
-		Piece: quotaPiece, Reason: "quota_used_up", Status: http.StatusTooManyRequests, RetryAfter: max(time.Until(last.Renews), time.Second),
-		Message: text, Cause: fmt.Errorf("over the quota %q", last.Quota),
-	}
 }

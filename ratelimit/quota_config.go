@@ -39,10 +39,15 @@ type QuotasConfig struct {
 	// ClientAddr returns an anonymous caller's address. The default is the
 	// endpoint's, or that of the connection. It is called concurrently.
 	ClientAddr func(*http.Request) netip.Addr
-	// Message returns the text of a 429, or "" for the usual one. It is given the
+	// Message returns a refusal's text, or "" for the usual one. It is given the
 	// quota that the call does not fit, and is called concurrently. It only makes a
 	// text, so it has no deadline and must not wait for anything.
 	Message func(context.Context, Usage) string
+	// RefuseInResult reports whether a call that does not fit gets its refusal as a
+	// tool's error, with status 200, in place of the 429. go-sdk's client hides the
+	// text of a 429, and the Python SDK's ends its session at one. It is called as
+	// Message is.
+	RefuseInResult func(*http.Request) bool
 	// HookTimeout is the deadline of each call to a [Quota]'s Size or Key (default
 	// 5 seconds).
 	HookTimeout time.Duration

@@ -24,7 +24,7 @@ const (
 // refusedBeforeRunning reports whether a piece further in made refusal before any
 // tool ran. status is that of the response.
 func refusedBeforeRunning(refusal *exchange.Refusal, status int, m *message.Message) bool {
-	if refusal.Challenge != "" { // it may travel in a result
+	if refusal.Challenge != "" || refusal.Piece == quotaPiece { // these may travel in a result
 		return true
 	}
 	if status != refusal.Status { // a call that was stopped gets its error with a 200

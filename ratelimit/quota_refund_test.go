@@ -124,6 +124,9 @@ func TestWhatHappensFurtherInDecidesTheCharge(t *testing.T) {
 	}
 	drained, _ := mcpmw.NewStreams(mcpmw.StreamsConfig{Logger: testkit.Quiet})
 	_ = drained.Shutdown(t.Context())
+	usedUp := daily(0)
+	usedUp.RefuseInResult = func(*http.Request) bool { return true }
+	inner, _ := metered(t, usedUp, mcpHandler)
 	unreachable, err := handlers.NewProxy(handlers.ProxyConfig{URL: "http://" + testkit.FreeAddr(t), Logger: testkit.Quiet})
 	if err != nil {
 		t.Fatal(err)
@@ -140,6 +143,7 @@ func TestWhatHappensFurtherInDecidesTheCharge(t *testing.T) {
 		"the app's own refusal":   {refuse(422), 0},
 		"a server that drains":    {drained.Middleware(mcpHandler), 0},
 		"an upstream that's down": {unreachable, 0},
+		"a refusal in a result":   {inner.Middleware(mcpHandler), 0},
 		"two answers":             {stream(answerWith(urlRequired), answerWith(urlRequired)), 0},
 		"the client's own error, passed on": {
 			stream(`{"jsonrpc":"2.0","id":1,"method":"elicitation/create"}`, answerWith(urlRequired)), 1,
@@ -257,6 +261,23 @@ func TestAQuotaOfThreeServesThreeCallsThatAskForInput(t *testing.T) {
 			}
 			if list, err := s.connect(t, era, accept).ListTools(t.Context(), nil); err != nil || len(list.Tools) != 2 {
 				t.Errorf("a new client's list: %v, %v", list, err)
+			}
+		})
+	})
+}
+
+func TestGoSDKShowsARefusalThatComesInAResult(t *testing.T) {
+	testkit.Eras(t, func(t *testing.T, era string) {
+		synctest.Test(t, func(t *testing.T) {
+			cfg := daily(1)
+			cfg.RefuseInResult = func(*http.Request) bool { return true }
+			s := newShop(t, cfg, nil)
+			s.add("order", asksFirst)
+			session := s.connect(t, era, accept)
+			testkit.MustCall(t.Context(), t, session, "order", nil)
+			result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "order"})
+			if err != nil || !result.IsError || !strings.Contains(testkit.Text(result), "It renews on 2 January 2000") {
+				t.Errorf("got %v, %v", result, err)
 			}
 		})
 	})

@@ -26,18 +26,6 @@ type Usage struct {
 	Renews time.Time
 }
 
-// explain returns the usual text for a call whose cost does not fit.
-func (u Usage) explain(cost int) string {
-	renews := u.Renews.Format("2 January 2006 at 15:04 MST")
-	switch left := u.Size - u.Used; {
-	case cost > u.Size:
-		return fmt.Sprintf("This tool costs %d, and the quota %q allows only %d. It will not fit when the quota renews on %s either.", cost, u.Quota, u.Size, renews)
-	case left > 0:
-		return fmt.Sprintf("This tool costs %d, and the quota %q has only %d of %d left. It renews on %s.", cost, u.Quota, left, u.Size, renews)
-	}
-	return fmt.Sprintf("The quota %q of %d is used up. It renews on %s.", u.Quota, u.Size, renews)
-}
-
 func (q *Quotas) usage(rule int, counter QuotaCounter, used int) Usage {
 	return Usage{Quota: q.rules[rule].Name, Used: used, Size: counter.Size, Renews: counter.renews()}
 }

@@ -22,24 +22,27 @@ import (
 func TestWhatClientsMakeOfAQuotasRefusal(t *testing.T) {
 	const shows = "shows the text, and carries on"
 	type row struct {
-		install realclient.Installer
-		want    string
+		install  realclient.Installer
+		inResult bool
+		want     string
 	}
 	for name, c := range map[string]row{
-		"Claude Code":       {realclient.ClaudeCode, shows},
-		"Codex":             {realclient.Codex, shows},
-		"Python SDK":        {realclient.Python("mcp"), shows},
-		"FastMCP":           {realclient.Python("fastmcp"), shows},
-		"TypeScript client": {realclient.JavaScript("@modelcontextprotocol/client auto"), shows},
-		"TypeScript sdk":    {realclient.JavaScript("@modelcontextprotocol/sdk"), shows},
-		"AI SDK":            {realclient.JavaScript("@ai-sdk/mcp"), shows},
-		"LangChain":         {realclient.JavaScript("@langchain/mcp-adapters"), shows},
-		"mcp-remote":        {realclient.MCPRemote, shows},
+		"Claude Code":             {realclient.ClaudeCode, false, shows},
+		"Codex":                   {realclient.Codex, false, shows},
+		"Python SDK":              {realclient.Python("mcp"), false, "hides the text"},
+		"FastMCP":                 {realclient.Python("fastmcp"), false, "hides the text"},
+		"Python SDK, in a result": {realclient.Python("mcp"), true, shows},
+		"FastMCP, in a result":    {realclient.Python("fastmcp"), true, shows},
+		"TypeScript client":       {realclient.JavaScript("@modelcontextprotocol/client auto"), false, shows},
+		"TypeScript sdk":          {realclient.JavaScript("@modelcontextprotocol/sdk"), false, shows},
+		"AI SDK":                  {realclient.JavaScript("@ai-sdk/mcp"), false, shows},
+		"LangChain":               {realclient.JavaScript("@langchain/mcp-adapters"), false, shows},
+		"mcp-remote":              {realclient.MCPRemote, false, shows},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			desktop := realclient.NewDesktop(t, realclient.NewUser())
-			url, refusals := serveUsedUpQuota(t)
+			url, refusals := serveUsedUpQuota(t, c.inResult)
 			window := open(t, c.install(desktop, url))
 			_, refusal := window.Call("report", nil)
 			if refusal == nil || refusals.Load() != 1 {
@@ -60,7 +63,7 @@ func TestWhatClientsMakeOfAQuotasRefusal(t *testing.T) {
 }
 
 // serveUsedUpQuota serves the tool report, which does not fit a monthly quota, and the free tool help.
-func serveUsedUpQuota(t *testing.T) (url string, refusals *atomic.Int64) {
+func serveUsedUpQuota(t *testing.T, inResult bool) (url string, refusals *atomic.Int64) {
 	server, listener, refusals := testkit.NewServer(), httptest.NewUnstartedServer(nil), new(atomic.Int64)
 	for _, name := range []string{"report", "help"} {
 		testkit.AddTool(server, name, func(context.Context, *mcp.CallToolRequest) (string, error) { return "done", nil })
@@ -69,8 +72,9 @@ func serveUsedUpQuota(t *testing.T) (url string, refusals *atomic.Int64) {
 	endpoint, err := handlers.NewEndpoint(gosdk.Handler(server, nil), handlers.EndpointConfig{
 		URL: url, InsecureNoAuth: true, Logger: testkit.Quiet,
 		Quotas: &ratelimit.QuotasConfig{
-			Quotas: []ratelimit.Quota{{Period: ratelimit.Monthly, Size: func(context.Context) (int, error) { return 0, nil }}},
-			Costs:  map[string]int{"help": 0},
+			Quotas:         []ratelimit.Quota{{Period: ratelimit.Monthly, Size: func(context.Context) (int, error) { return 0, nil }}},
+			Costs:          map[string]int{"help": 0},
+			RefuseInResult: func(*http.Request) bool { return inResult },
 		},
 		Observe: func(_ context.Context, e mcpmw.Event) {
 			if e.Piece == "quota" {
