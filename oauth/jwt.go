@@ -14,6 +14,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/mcpmount/mcpmount/internal/faults"
+	"github.com/mcpmount/mcpmount/internal/jwk"
 	"github.com/mcpmount/mcpmount/internal/message"
 )
 
@@ -54,7 +55,7 @@ func parseJWT(token string) (*signedToken, error) {
 type jwtIssuer struct {
 	claimRules
 	requireRFC9068 bool
-	fixed          []key
+	fixed          []jwk.Key
 	published      *keySet // nil if the keys are fixed
 }
 
@@ -77,7 +78,7 @@ func newJWTIssuers(f *faults.List, entries []JWT, base claimRules, client *issue
 				f.Add(field+".Secret", "%w", err)
 			}
 		case e.Keys != nil:
-			if j.fixed, err = parseFixedKeys(e.Keys); err != nil {
+			if j.fixed, err = jwk.Parse(e.Keys); err != nil {
 				f.Add(field+".Keys", "%w", err)
 			}
 		default:

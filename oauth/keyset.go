@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mcpmount/mcpmount/internal/jwk"
 	"github.com/mcpmount/mcpmount/internal/lookup"
 	"github.com/mcpmount/mcpmount/internal/message"
 )
@@ -47,7 +48,7 @@ type keySet struct {
 
 // A keyState is the result of the last fetch. It never changes.
 type keyState struct {
-	keys    []key
+	keys    []jwk.Key
 	version digest
 	skipped error // why a key of the set cannot be used
 	err     error // why the last fetch failed
@@ -186,11 +187,11 @@ func (ks *keySet) load(ctx context.Context, last *keyState) *keyState {
 	began, log := time.Now(), cmp.Or(ks.log, slog.Default())
 	text, err := ks.downloads.Do(ctx, struct{}{}, netip.Addr{}, ks.source.get)
 	if err == nil {
-		keys, skipped := parseKeySet(text)
+		keys, skipped := jwk.ParseSet(text)
 		if most := ks.source.client.maxKeys; most > 0 && len(keys) > most { // a token with no key id is tried against each
 			keys, skipped = slices.Clone(keys[:most]), fmt.Errorf("only the first %d are used, which is TenantIssuers.MaxKeys", most)
 		}
-		if !errors.Is(skipped, errNotKeySet) {
+		if !errors.Is(skipped, jwk.ErrNotSet) {
 			if len(keys) == 0 {
 				log.Warn("mcpmount: an issuer publishes no key that can be used", "issuer", ks.source.issuer, "cause", skipped)
 			}
