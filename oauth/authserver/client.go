@@ -17,6 +17,7 @@ const (
 	authNone  = "none"
 	authBasic = "client_secret_basic"
 	authPost  = "client_secret_post"
+	authKey   = "private_key_jwt"
 
 	grantCode    = "authorization_code"
 	grantRefresh = "refresh_token"
@@ -38,6 +39,11 @@ type Client struct {
 	// Secret is empty for a client that cannot keep one, such as a desktop app.
 	// Otherwise it is 22 or more random characters.
 	Secret string
+	// Keys are its public keys, for private_key_jwt in place of a Secret: PEM, a
+	// JWK or a JWK set.
+	Keys []byte
+	// JWKSURL is where it publishes them instead: an https URL on a public host.
+	JWKSURL string
 	// RedirectURIs are where it may have codes sent. The port of a loopback one is free.
 	RedirectURIs []string
 	// InsecureNoPKCE lets this client, which must have a Secret, sign in without
@@ -57,7 +63,10 @@ type client struct {
 	trusted bool   // true for one of Config.Clients or Config.Machines
 	host    string // the host of its metadata document, or empty
 	noPKCE  bool
-	machine *machineRights // nil unless it is one of Config.Machines
+	keys    *keySource // nil unless it may use private_key_jwt
+	// keysOptional is set if its document offers the method none too, as ChatGPT's does.
+	keysOptional bool
+	machine      *machineRights // nil unless it is one of Config.Machines
 }
 
 // A clientAuth is how a grant's client authenticates. The grant remembers it, so
@@ -67,13 +76,17 @@ type clientAuth string
 const (
 	byIDAlone  clientAuth = "none"
 	bySecret   clientAuth = "secret"
+	byKey      clientAuth = "key"
 	byDocument clientAuth = "document" // its id alone, which is the URL of a document
 )
 
+// auth returns the least that c must do to authenticate.
 func (c *client) auth() clientAuth {
 	switch {
 	case c.Secret != "":
 		return bySecret
+	case c.keys != nil && !c.keysOptional:
+		return byKey
 	case c.host != "":
 		return byDocument
 	}
@@ -117,7 +130,7 @@ func (c *Config) parseClient(f *faults.List, field string, given Client) *client
 	f.AddIf(given.InsecureNoPKCE && given.Secret == "", field+".InsecureNoPKCE", "with no Secret either, whoever sees a code could redeem it; set a Secret")
 	return &client{
 		ID: given.ID, Name: cmp.Or(given.Name, given.ID), Secret: parseSecret(f, field, given.Secret), RedirectURIs: slices.Clone(given.RedirectURIs),
-		trusted: true, noPKCE: given.InsecureNoPKCE,
+		trusted: true, noPKCE: given.InsecureNoPKCE, keys: parseListedKeys(f, field, given.Secret, given.Keys, given.JWKSURL),
 	}
 }
 

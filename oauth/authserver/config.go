@@ -59,6 +59,17 @@ type Config struct {
 	Clients []Client
 	// Machines are the programs that may get tokens for themselves, with no user.
 	Machines []Machine
+	// PrivateKeyJWT lets a client prove who it is with a key that its metadata
+	// document names (RFC 7523). Listing a Client or a Machine with keys switches
+	// it on too. Hosted clients such as ChatGPT start to use the method once the
+	// metadata has it, and their keys must then be within the server's reach.
+	PrivateKeyJWT bool
+	// MaxAssertionLifetime is how far ahead the exp of an assertion may be, and so
+	// how long the Store remembers that it was used. The default is an hour.
+	MaxAssertionLifetime time.Duration
+	// AssertionsPerMinute is the limit for one user or one machine. Further
+	// requests with an assertion get 429. The default is 300.
+	AssertionsPerMinute int
 	// DisableRegistration stops clients from registering themselves (RFC 7591),
 	// and shuts out those that have.
 	DisableRegistration bool
@@ -161,6 +172,9 @@ func (c Config) withDefaults() Config {
 		}
 	}
 	c.RegistrationsPerHour = cmp.Or(c.RegistrationsPerHour, 200)
+	c.PrivateKeyJWT = c.PrivateKeyJWT || c.listsKeys()
+	c.MaxAssertionLifetime = cmp.Or(c.MaxAssertionLifetime, time.Hour)
+	c.AssertionsPerMinute = cmp.Or(c.AssertionsPerMinute, 300)
 	c.MaxUnusedClients = cmp.Or(c.MaxUnusedClients, 10_000)
 	c.AccessTokenTTL = cmp.Or(c.AccessTokenTTL, 15*time.Minute)
 	c.RefreshGrace = cmp.Or(c.RefreshGrace, min(5*time.Minute, c.AccessTokenTTL/3))
@@ -209,6 +223,10 @@ func (c *Config) checkLimits(f *faults.List) {
 	if c.MaxUnusedClients < 0 {
 		f.Add("MaxUnusedClients", "it is negative; leave it 0 for the default, or set DisableRegistration")
 	}
+	f.AddIf(c.PrivateKeyJWT && c.DisableClientDocuments && !c.listsKeys(), "PrivateKeyJWT",
+		"no client could use it; list one with keys, or allow client documents")
+	f.Duration("MaxAssertionLifetime", c.MaxAssertionLifetime, time.Second)
+	f.NotNegative("AssertionsPerMinute", int64(c.AssertionsPerMinute))
 	f.NotNegative("RevocationDelay", int64(c.RevocationDelay))
 	f.NotNegative("MaxPendingCalls", int64(c.MaxPendingCalls))
 	f.Duration("StoreTimeout", c.StoreTimeout, time.Millisecond)

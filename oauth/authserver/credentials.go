@@ -14,50 +14,98 @@ var errNoClientOrGrant error = refuse("invalid_grant", "The client_id is missing
 // [ErrNotFound] unless the server really issued it.
 type grantFinder func() (*row[family], error)
 
-// authenticate returns the client that sent a form to the token or the
-// revocation endpoint. findGrant is nil for a request that has no code or token.
-func (s *Server) authenticate(r *http.Request, form url.Values, findGrant grantFinder) (*client, error) {
-	c, err := s.checkCredentials(r, form, findGrant)
-	if e, ok := errors.AsType[*refusal](err); ok && e.code == "invalid_client" {
-		challenge := *e // requests that waited for one fetch share its error
-		// RFC 6749, 5.2 allows 400 too, but only 401 makes Claude register again.
-		challenge.status = http.StatusUnauthorized
-		return nil, &challenge
-	}
-	return c, err
+// A caller is a client that has authenticated in one request.
+type caller struct {
+	*client
+	// assertion is its verified client_assertion, or nil. The endpoint must spend
+	// it before it acts.
+	assertion *assertion
 }
 
-func (s *Server) checkCredentials(r *http.Request, form url.Values, findGrant grantFinder) (*client, error) {
+// credentialParams returns the parameters that a client authenticates with, and more.
+func credentialParams(more ...string) []string {
+	return append(more, "client_id", "client_secret", "client_assertion", "client_assertion_type")
+}
+
+// authenticate returns the client that sent a form to the token or the
+// revocation endpoint. findGrant is nil for a request that has no code or token.
+func (s *Server) authenticate(r *http.Request, form url.Values, findGrant grantFinder) (caller, error) {
+	c, err := s.checkCredentials(r, form, findGrant)
+	return c, challenged(err)
+}
+
+// challenged gives the error invalid_client its status. RFC 6749, 5.2 allows 400
+// too, but only 401 makes Claude register again.
+func challenged(err error) error {
+	if e, ok := errors.AsType[*refusal](err); ok && e.code == "invalid_client" {
+		challenge := *e // requests that waited for one fetch share its error
+		challenge.status = http.StatusUnauthorized
+		return &challenge
+	}
+	return err
+}
+
+func (s *Server) checkCredentials(r *http.Request, form url.Values, findGrant grantFinder) (caller, error) {
 	id, secrets, err := s.readCredentials(r, form)
 	if err != nil {
-		return nil, err
+		return caller{}, err
 	}
-	// A public client may leave its id out of a refresh (RFC 6749, 6). The id is
-	// no secret, and a client that has a secret must still send that.
-	if id == "" && findGrant != nil {
+	a, unreadable := s.readClientAssertion(form)
+	switch {
+	case id != "":
+	case a != nil:
+		id = a.Subject // RFC 7521, 4.2
+	case findGrant != nil:
+		// A public client may leave its id out of a refresh (RFC 6749, 6). The id is
+		// no secret, and a client that has a secret must still send that.
 		f, err := findGrant()
 		if errors.Is(err, ErrNotFound) {
-			return nil, errNoClientOrGrant
+			return caller{}, errNoClientOrGrant
 		} else if err != nil {
-			return nil, err
+			return caller{}, err
 		}
 		id = f.data.Request.ClientID
+	case unreadable != nil:
+		return caller{}, unreadable
 	}
 	note(r.Context(), "client", clientForLog(id))
 
 	c, err := s.findAnyClient(r, id)
 	if e, ok := errors.AsType[*refusal](err); ok && e.documentOutage && findGrant != nil {
-		return s.clientOfGrant(r, id, findGrant, e)
-	} else if err != nil {
-		return nil, err
+		c, err = s.clientOfGrant(r, id, findGrant, e, a != nil || unreadable != nil)
 	}
-	if c.Secret != "" {
-		return c, s.checkSecret(r, c, secrets, findGrant)
-	}
-	if c.trusted && len(secrets) > 0 {
+	switch {
+	case err != nil:
+		return caller{}, err
+	case c.Secret != "":
+		return caller{client: c}, s.checkSecret(r, c, secrets, findGrant)
+	case c.keys != nil && unreadable != nil:
+		return caller{}, unreadable
+	case c.keys != nil && a != nil:
+		return caller{c, a}, s.checkClientAssertion(r, c, a)
+	case c.auth() == byKey:
+		return caller{}, refuse("invalid_client", "The client_assertion is missing. This client must use private_key_jwt.")
+	case c.trusted && len(secrets) > 0:
 		s.log().WarnContext(r.Context(), "authserver: a client sent a secret, which is ignored since it has no Secret in Config.Clients", "client", clientForLog(id))
 	}
-	return c, nil
+	return caller{client: c}, nil
+}
+
+// continueGrant refuses a caller that has proved less than f was made with, and
+// notes in f what its client must prove from now on.
+func (c caller) continueGrant(f *family) error {
+	switch made := f.Request.ClientAuth; {
+	case made == byKey && c.assertion == nil:
+		return refuse("invalid_grant", "The grant was made with private_key_jwt, so it needs a client_assertion. Send one, or sign in again.")
+	case made == bySecret && c.auth() != bySecret && !(c.trusted && c.auth() == byKey):
+		return refuse("invalid_grant", "The grant was made when the client had a secret. Sign in again.").
+			becausef("the client no longer has a Secret in Config.Clients")
+	case c.assertion != nil && (made == byKey || !f.redeemed()):
+		f.Request.ClientAuth = byKey
+	default: // a grant that was made with none stays so, while its client offers none
+		f.Request.ClientAuth = c.auth()
+	}
+	return nil
 }
 
 // readCredentials returns a request's client id, and each reading of its secret.
@@ -95,15 +143,17 @@ func formDecode(s string) string {
 
 // clientOfGrant stands in for a client whose document cannot be read now, so
 // that its users are not signed out. That needs a grant that was made with the
-// document, and so with no secret.
-func (s *Server) clientOfGrant(r *http.Request, id string, findGrant grantFinder, outage *refusal) (*client, error) {
+// document, and so with no secret. A code that comes with an assertion has to wait,
+// since its grant would be one that needs none.
+func (s *Server) clientOfGrant(r *http.Request, id string, findGrant grantFinder, outage *refusal, asserted bool) (*client, error) {
 	f, err := findGrant()
 	switch {
 	case errors.Is(err, ErrNotFound) || err == nil && f.data.Request.ClientID != id:
 		return nil, outage
 	case err != nil:
 		return nil, err
-	case f.data.Request.ClientAuth != byDocument: // not invalid_client, at which the client would drop its tokens
+	case f.data.Request.ClientAuth != byDocument || asserted && !f.data.redeemed():
+		// This is not invalid_client, at which the client would drop its tokens.
 		return nil, unavailable("The client's metadata document cannot be fetched now. Try again shortly.").because(outage.cause)
 	}
 	u, err := parseDocumentURL(id)

@@ -39,6 +39,7 @@ const (
 // (draft-ietf-oauth-client-id-metadata-document).
 type documents struct {
 	schemes   []string
+	withKeys  bool                         // Config.PrivateKeyJWT
 	transport http.RoundTripper            // not a Client, which would follow redirects
 	proxied   map[string]http.RoundTripper // in place of transport, by origin
 	fetching  sharedCall[*client]
@@ -60,6 +61,7 @@ type cachedClient struct {
 func newDocuments(cfg *Config, f *faults.List) *documents {
 	return &documents{
 		schemes:   cfg.RedirectSchemes,
+		withKeys:  cfg.PrivateKeyJWT,
 		fetching:  sharedCall[*client]{waiters: cfg.newCallLimit("the fetch of a client's document", fetchTimeout+time.Second, "the server")},
 		transport: public.Transport(public.System()),
 		proxied:   proxiedOrigins(cfg, f),
@@ -143,6 +145,17 @@ func documentOutage(e *refusal) *refusal {
 	return e
 }
 
+// get asks for JSON at a URL that anyone may have chosen. It follows no redirect.
+func (d *documents) get(ctx context.Context, url string) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Accept", "application/json")
+	req.Header.Set("User-Agent", "mcpmount-authserver")
+	return cmp.Or(d.proxied[address.Origin(req.URL)], d.transport).RoundTrip(req)
+}
+
 // fetch tells an outage from a document that is withdrawn or not valid. A site's
 // protection against bots is an outage: it answers 403, a redirect, or a page.
 func (d *documents) fetch(ctx context.Context, id string, u *url.URL) (*client, error) {
@@ -151,13 +164,7 @@ func (d *documents) fetch(ctx context.Context, id string, u *url.URL) (*client, 
 			"or list the client in Config.Clients, or set Config.DisableClientDocuments so that clients register instead", message.Clip(u.Host), message.Clip(err.Error())))
 	}
 	tryLater := unavailable("The client's metadata document cannot be fetched now. Try again shortly.")
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, id, nil)
-	if err != nil {
-		return nil, outage(tryLater, err)
-	}
-	req.Header.Set("Accept", "application/json")
-	req.Header.Set("User-Agent", "mcpmount-authserver")
-	resp, err := cmp.Or(d.proxied[address.Origin(u)], d.transport).RoundTrip(req)
+	resp, err := d.get(ctx, id)
 	if errors.Is(err, public.ErrNoAddress) {
 		return nil, outage(refuse("invalid_client", "The client_id names a host that has no public address."), err)
 	} else if err != nil {
@@ -191,18 +198,29 @@ func (d *documents) fetch(ctx context.Context, id string, u *url.URL) (*client, 
 			because(errors.Join(fmt.Errorf("its redirect_uris are %s", message.Clip(urlsForLog(doc.RedirectURIs...))), refused.cause))
 	}
 	c.host = strings.ToLower(u.Host)
+	if err := doc.setAuth(c, d.withKeys); err != nil {
+		return nil, err
+	}
 	d.addToCache(c, cacheLifetime(resp.Header))
 	return c, nil
 }
 
+// A document is the metadata that a client publishes at the URL that is its id.
+type document struct {
+	clientMetadata
+	ID          string     `json:"client_id"`
+	AuthMethods stringList `json:"token_endpoint_auth_methods_supported"`
+	Secret      string     `json:"client_secret"`
+	// These are read later, so that a flaw in one does not stop a client that needs no keys.
+	JWKS    jsontext.Value `json:"jwks"`
+	JWKSURI jsontext.Value `json:"jwks_uri"`
+}
+
 // parseDocument reads the document of client id. Its error completes the sentence "The document ...".
-func parseDocument(id string, body []byte) (*clientMetadata, error) {
-	var doc struct {
-		clientMetadata
-		ID          string     `json:"client_id"`
-		AuthMethods stringList `json:"token_endpoint_auth_methods_supported"`
-		Secret      string     `json:"client_secret"`
-		JWKS        struct {
+func parseDocument(id string, body []byte) (*document, error) {
+	var doc document
+	var inline struct {
+		JWKS struct {
 			Keys []struct {
 				Private   string `json:"d"`
 				Symmetric string `json:"k"`
@@ -212,23 +230,46 @@ func parseDocument(id string, body []byte) (*clientMetadata, error) {
 	switch {
 	case len(body) > maxDocument:
 		return nil, errors.New("is over 5 KiB")
-	case json.Unmarshal(trimBOM(body), &doc) != nil:
+	case json.Unmarshal(trimBOM(body), &doc) != nil || json.Unmarshal(trimBOM(body), &inline) != nil:
 		return nil, errors.New("is not a JSON object of client metadata")
 	case doc.ID != id:
 		return nil, errors.New("has a client_id that is not exactly its own URL")
 	case doc.Secret != "" || strings.HasPrefix(doc.AuthMethod, "client_secret_"):
 		return nil, errors.New("uses a shared secret, which a public document cannot keep")
 	}
-	for _, key := range doc.JWKS.Keys {
+	for _, key := range inline.JWKS.Keys {
 		if key.Private != "" || key.Symmetric != "" {
 			return nil, errors.New("holds a private key")
 		}
 	}
-	public := doc.AuthMethod == authNone || slices.Contains(doc.AuthMethods, authNone) || doc.AuthMethod == "" && len(doc.AuthMethods) == 0
-	if !public {
-		return nil, errors.New("does not offer the authentication method none, the only one that this server has for it")
+	return &doc, nil
+}
+
+func (doc *document) offers(method string) bool {
+	return doc.AuthMethod == method || slices.Contains(doc.AuthMethods, method)
+}
+
+// setAuth gives c the ways to authenticate that both its document and the server offer.
+func (doc *document) setAuth(c *client, withKeys bool) error {
+	public := doc.offers(authNone) || doc.AuthMethod == "" && len(doc.AuthMethods) == 0
+	if withKeys && doc.offers(authKey) {
+		var keys []byte
+		var jwksURL string
+		if doc.JWKS.Kind() == '{' {
+			keys = doc.JWKS
+		}
+		_ = json.Unmarshal(doc.JWKSURI, &jwksURL) // what is not text counts as absent
+		c.keys, c.keysOptional = newKeySource(keys, jwksURL), public
 	}
-	return &doc.clientMetadata, nil
+	switch {
+	case public:
+	case c.keys == nil:
+		return refuse("invalid_client", "The client's metadata document offers no authentication method that this server has for it, such as none.").
+			becausef("the only other one is private_key_jwt, which Config.PrivateKeyJWT switches on")
+	case c.keys.fault != nil:
+		return refuse("invalid_client", "The client's metadata document needs either a jwks with a signing key, or an https jwks_uri.").because(c.keys.fault)
+	}
+	return nil
 }
 
 // cacheLifetime returns how long to keep a document: what its headers say, within bounds.

@@ -22,8 +22,14 @@ import (
 type Machine struct {
 	// ID is its client_id, which none of [Config.Clients] may have.
 	ID string
-	// Secret is 22 or more random characters.
+	// Secret is 22 or more random characters. A machine has exactly one of Secret,
+	// Keys and JWKSURL.
 	Secret string
+	// Keys are its public keys, for private_key_jwt in place of a Secret: PEM, a
+	// JWK or a JWK set.
+	Keys []byte
+	// JWKSURL is where it publishes them instead: an https URL on a public host.
+	JWKSURL string
 	// Scopes are those of [Config.Scopes] that it may hold. A token has the ones
 	// that the machine asks for, or all of them if it names none.
 	Scopes []string
@@ -35,7 +41,8 @@ type Machine struct {
 type machineRights struct{ scopes, roles []string }
 
 func (c *Config) parseMachine(f *faults.List, field string, given Machine) *client {
-	f.AddIf(given.Secret == "", field, "it has no way to prove who it is; set a Secret")
+	keys := parseListedKeys(f, field, given.Secret, given.Keys, given.JWKSURL)
+	f.AddIf(given.Secret == "" && keys == nil, field, "it has no way to prove who it is; set a Secret, Keys or a JWKSURL")
 	f.AddIf(len(given.Scopes) == 0 && len(c.Scopes) > 0, field+".Scopes", "it is empty; list the scopes that the machine may hold")
 	for i, name := range given.Scopes {
 		if !slices.ContainsFunc(c.Scopes, func(scope Scope) bool { return scope.Name == name }) {
@@ -43,7 +50,7 @@ func (c *Config) parseMachine(f *faults.List, field string, given Machine) *clie
 		}
 	}
 	return &client{
-		ID: given.ID, Name: given.ID, Secret: parseSecret(f, field, given.Secret), trusted: true,
+		ID: given.ID, Name: given.ID, Secret: parseSecret(f, field, given.Secret), trusted: true, keys: keys,
 		machine: &machineRights{slices.Clone(given.Scopes), slices.Clone(given.Roles)},
 	}
 }
@@ -63,6 +70,9 @@ func (s *Server) machineToken(r *http.Request, form url.Values) (*tokenResponse,
 	}
 	scopes, err := s.scopesWithin(form, c.machine.scopes)
 	if err != nil {
+		return nil, err
+	}
+	if err := s.spend(r.Context(), c.assertion, throttleKey{client: c.ID}); err != nil {
 		return nil, err
 	}
 	// The client as its own subject is how RFC 9068, 2.2 marks a token with no user.

@@ -8,7 +8,7 @@ import (
 
 // revokeToken is the endpoint of RFC 7009. Either kind of token ends its whole family.
 func (s *Server) revokeToken(w http.ResponseWriter, r *http.Request) error {
-	form, err := readForm(w, r, "token", "client_id", "client_secret")
+	form, err := readForm(w, r, credentialParams("token")...)
 	if err != nil {
 		return err
 	}
@@ -33,6 +33,11 @@ func (s *Server) revokeToken(w http.ResponseWriter, r *http.Request) error {
 		return err
 	case f.data.Request.ClientID != c.ID:
 		return refuse("invalid_grant", "The token is another client's.")
+	case f.data.Request.ClientAuth == byKey && c.keys != nil && c.assertion == nil:
+		return challenged(refuse("invalid_client", "The grant was made with private_key_jwt, so it needs a client_assertion."))
+	}
+	if err := s.spend(r.Context(), c.assertion, throttleKey{name: f.owner}); err != nil {
+		return err
 	}
 	return s.endFamily(r.Context(), f, "the client revoked it")
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/faults"
+	"github.com/mcpmount/mcpmount/internal/jwk"
 	"github.com/mcpmount/mcpmount/internal/tenanturl"
 	"github.com/mcpmount/mcpmount/internal/wiring"
 )
@@ -49,6 +50,10 @@ type Server struct {
 	paths     []servedPath
 
 	grantTypes []string // those that are switched on
+	// The keys that strangers' documents name are kept apart, so that they cannot crowd out the others.
+	documentKeys, trustedKeys *keySets
+	spentAssertions           table[spentAssertion]
+	asserting                 *throttle
 
 	families      table[family]
 	registrations table[client]
@@ -114,6 +119,9 @@ func New(cfg Config) (*Server, error) {
 	cfg.checkScopes(f)
 	s.keys = parseKeys(cfg.Keys, f)
 	s.documents = newDocuments(&cfg, f)
+	s.documentKeys, s.trustedKeys = newKeySets(&cfg, s.documents), newKeySets(&cfg, s.documents)
+	s.spentAssertions = newTable[spentAssertion](s, "assertion")
+	s.asserting = &throttle{limit: cfg.AssertionsPerMinute, window: time.Minute, lenient: true}
 	checkSchemes(cfg.RedirectSchemes, f)
 	s.clients = cfg.parseClients(f)
 	s.grantTypes = cfg.grantTypes()
@@ -158,22 +166,24 @@ func (s *Server) resource(text string) (string, bool) {
 
 // metadata is the document of RFC 8414.
 type metadata struct {
-	Issuer                string   `json:"issuer"`
-	AuthorizationEndpoint string   `json:"authorization_endpoint"`
-	TokenEndpoint         string   `json:"token_endpoint"`
-	RegistrationEndpoint  string   `json:"registration_endpoint,omitempty"`
-	RevocationEndpoint    string   `json:"revocation_endpoint"`
-	JWKSURI               string   `json:"jwks_uri"`
-	Scopes                []string `json:"scopes_supported"`
-	ResponseTypes         []string `json:"response_types_supported"`
-	ResponseModes         []string `json:"response_modes_supported"`
-	GrantTypes            []string `json:"grant_types_supported"`
-	TokenAuthMethods      []string `json:"token_endpoint_auth_methods_supported"`
-	RevocationAuthMethods []string `json:"revocation_endpoint_auth_methods_supported"`
-	ChallengeMethods      []string `json:"code_challenge_methods_supported"`
-	IssParameter          bool     `json:"authorization_response_iss_parameter_supported"`
-	ClientDocuments       bool     `json:"client_id_metadata_document_supported"`
-	Resources             []string `json:"protected_resources,omitempty"` // RFC 9728, 4
+	Issuer                   string   `json:"issuer"`
+	AuthorizationEndpoint    string   `json:"authorization_endpoint"`
+	TokenEndpoint            string   `json:"token_endpoint"`
+	RegistrationEndpoint     string   `json:"registration_endpoint,omitempty"`
+	RevocationEndpoint       string   `json:"revocation_endpoint"`
+	JWKSURI                  string   `json:"jwks_uri"`
+	Scopes                   []string `json:"scopes_supported"`
+	ResponseTypes            []string `json:"response_types_supported"`
+	ResponseModes            []string `json:"response_modes_supported"`
+	GrantTypes               []string `json:"grant_types_supported"`
+	TokenAuthMethods         []string `json:"token_endpoint_auth_methods_supported"`
+	RevocationAuthMethods    []string `json:"revocation_endpoint_auth_methods_supported"`
+	TokenAuthAlgorithms      []string `json:"token_endpoint_auth_signing_alg_values_supported,omitempty"`
+	RevocationAuthAlgorithms []string `json:"revocation_endpoint_auth_signing_alg_values_supported,omitempty"`
+	ChallengeMethods         []string `json:"code_challenge_methods_supported"`
+	IssParameter             bool     `json:"authorization_response_iss_parameter_supported"`
+	ClientDocuments          bool     `json:"client_id_metadata_document_supported"`
+	Resources                []string `json:"protected_resources,omitempty"` // RFC 9728, 4
 	// Authserver tells Authenticator.Check and mcpdoctor that Scopes and Resources
 	// are complete, which the RFCs do not promise of other servers.
 	Authserver bool `json:"mcpmount_authserver"`
@@ -181,23 +191,29 @@ type metadata struct {
 
 func (s *Server) metadata() metadata {
 	authMethods := []string{authNone, authBasic, authPost}
+	var algorithms []string
+	if s.cfg.PrivateKeyJWT {
+		authMethods, algorithms = append(authMethods, authKey), jwk.Algorithms()
+	}
 	m := metadata{
-		Issuer:                s.cfg.Issuer,
-		AuthorizationEndpoint: s.url(authorizePath),
-		TokenEndpoint:         s.url(tokenPath),
-		RevocationEndpoint:    s.url(revokePath),
-		JWKSURI:               s.url(keysPath),
-		Scopes:                append(s.scopeNames(func(string) bool { return true }), offlineAccess),
-		ResponseTypes:         []string{"code"},
-		ResponseModes:         []string{"query"},
-		GrantTypes:            s.grantTypes,
-		TokenAuthMethods:      authMethods,
-		RevocationAuthMethods: authMethods,
-		ChallengeMethods:      []string{"S256"},
-		IssParameter:          true,
-		ClientDocuments:       !s.cfg.DisableClientDocuments,
-		Resources:             slices.Sorted(maps.Values(s.resources)),
-		Authserver:            true,
+		Issuer:                   s.cfg.Issuer,
+		AuthorizationEndpoint:    s.url(authorizePath),
+		TokenEndpoint:            s.url(tokenPath),
+		RevocationEndpoint:       s.url(revokePath),
+		JWKSURI:                  s.url(keysPath),
+		Scopes:                   append(s.scopeNames(func(string) bool { return true }), offlineAccess),
+		ResponseTypes:            []string{"code"},
+		ResponseModes:            []string{"query"},
+		GrantTypes:               s.grantTypes,
+		TokenAuthMethods:         authMethods,
+		RevocationAuthMethods:    authMethods,
+		TokenAuthAlgorithms:      algorithms,
+		RevocationAuthAlgorithms: algorithms,
+		ChallengeMethods:         []string{"S256"},
+		IssParameter:             true,
+		ClientDocuments:          !s.cfg.DisableClientDocuments,
+		Resources:                slices.Sorted(maps.Values(s.resources)),
+		Authserver:               true,
 	}
 	if s.tenants != nil { // customers' names are not for anyone to read, and a part would mislead
 		m.Resources = nil

@@ -32,7 +32,7 @@ type tokenResponse struct {
 
 // token is the token endpoint.
 func (s *Server) token(w http.ResponseWriter, r *http.Request) error {
-	form, err := readForm(w, r, "grant_type", "client_id", "client_secret", "code", "code_verifier", "redirect_uri", "refresh_token")
+	form, err := readForm(w, r, credentialParams("grant_type", "code", "code_verifier", "redirect_uri", "refresh_token")...)
 	if err != nil {
 		return err
 	}
@@ -82,6 +82,7 @@ func (s *Server) familyToken(r *http.Request, form url.Values) (*tokenResponse, 
 	if c.machine != nil { // its id may once have been that of a client with users
 		return nil, errMachineForUser
 	}
+	unspent := c.assertion
 	try := func() (*tokenResponse, error) {
 		f, err := findGrant()
 		if errors.Is(err, ErrNotFound) || err == nil && f.data.Request.ClientID != c.ID {
@@ -90,12 +91,14 @@ func (s *Server) familyToken(r *http.Request, form url.Values) (*tokenResponse, 
 			return nil, err
 		}
 		note(ctx, "subject", f.owner)
-		if f.data.Request.ClientAuth == bySecret && c.auth() != bySecret {
-			return nil, refuse("invalid_grant", "The grant was made when the client had a secret. Sign in again.").
-				becausef("the client no longer has a Secret in Config.Clients")
+		if err := c.continueGrant(&f.data); err != nil {
+			return nil, err
 		}
-		f.data.Request.ClientAuth = c.auth()
-		return exchange(ctx, c, f, form)
+		if err := s.spend(ctx, unspent, throttleKey{name: f.owner}); err != nil {
+			return nil, err
+		}
+		unspent = nil
+		return exchange(ctx, c.client, f, form)
 	}
 	answer, err := try()
 	// A refresh can lose to two writes: the note that the previous token came again,
