@@ -19,9 +19,10 @@ const (
 	authPost  = "client_secret_post"
 	authKey   = "private_key_jwt"
 
-	grantCode    = "authorization_code"
-	grantRefresh = "refresh_token"
-	grantMachine = "client_credentials"
+	grantCode     = "authorization_code"
+	grantRefresh  = "refresh_token"
+	grantMachine  = "client_credentials"
+	grantAsserted = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 )
 
 const (
@@ -45,6 +46,7 @@ type Client struct {
 	// JWKSURL is where it publishes them instead: an https URL on a public host.
 	JWKSURL string
 	// RedirectURIs are where it may have codes sent. The port of a loopback one is free.
+	// A client that signs in only through [Config.Enterprise] needs none.
 	RedirectURIs []string
 	// InsecureNoPKCE lets this client, which must have a Secret, sign in without
 	// PKCE, as Power Platform does. Whoever sees one of its codes can then plant it
@@ -119,7 +121,7 @@ func (c *Config) parseClients(f *faults.List) map[string]*client {
 }
 
 func (c *Config) parseClient(f *faults.List, field string, given Client) *client {
-	if len(given.RedirectURIs) == 0 {
+	if len(given.RedirectURIs) == 0 && c.Enterprise == nil {
 		f.Add(field+".RedirectURIs", "it is empty; list where the client takes its codes, or move a client with no user to Machines")
 	}
 	for i, uri := range given.RedirectURIs {

@@ -59,6 +59,9 @@ type Config struct {
 	Clients []Client
 	// Machines are the programs that may get tokens for themselves, with no user.
 	Machines []Machine
+	// Enterprise lets companies' identity providers sign their people in (ID-JAG).
+	// The default is not to.
+	Enterprise *Enterprise
 	// PrivateKeyJWT lets a client prove who it is with a key that its metadata
 	// document names (RFC 7523). Listing a Client or a Machine with keys switches
 	// it on too. Hosted clients such as ChatGPT start to use the method once the

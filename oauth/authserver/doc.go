@@ -10,6 +10,8 @@
 // [GitHubLogin], [OAuth2Login]). Grants and clients are kept in a [Store]:
 // memory, or the app's database through package sqlstore.
 //
-// It offers the authorization-code grant with PKCE, and the refresh grant. It
+// It offers the authorization-code grant with PKCE, and the refresh grant. On
+// request it also gives tokens to a [Machine], takes a signed assertion in place
+// of a client's secret, and lets an [Enterprise] sign its people in. It
 // keeps no passwords and issues no ID tokens.
 package authserver

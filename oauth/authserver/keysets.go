@@ -25,15 +25,16 @@ const (
 )
 
 // A keySource is where the public keys of a client or an identity provider are.
-// Exactly one of its fields is set.
 type keySource struct {
 	fixed []jwk.Key
 	remoteKeys
-	fault error // why there are no keys
+	fault error // why it cannot be used, or nil
 }
 
 // remoteKeys are at a URL, or at the one in an issuer's metadata.
 type remoteKeys struct{ url, issuer string }
+
+func (k remoteKeys) name() string { return k.url + " " + k.issuer }
 
 // newKeySource returns the source for the text of keys, or for the URL of a JWK set.
 func newKeySource(keys []byte, jwksURL string) *keySource {
@@ -113,7 +114,7 @@ func (k *keySets) verify(ctx context.Context, a *assertion, source *keySource, b
 			return wrong(err)
 		}
 	}
-	set, err := k.fetching.do(ctx, source.url+" "+source.issuer, func(ctx context.Context) (*keySet, error) {
+	set, err := k.fetching.do(ctx, source.name(), func(ctx context.Context) (*keySet, error) {
 		return k.fetchWithinLimits(ctx, source.remoteKeys, by)
 	})
 	if err != nil {

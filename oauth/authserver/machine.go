@@ -1,6 +1,7 @@
 package authserver
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -72,11 +73,27 @@ func (s *Server) machineToken(r *http.Request, form url.Values) (*tokenResponse,
 	if err != nil {
 		return nil, err
 	}
+	if err := s.admitMachine(r.Context(), c.client, resource, scopes); err != nil {
+		return nil, err
+	}
 	if err := s.spend(r.Context(), c.assertion, throttleKey{client: c.ID}); err != nil {
 		return nil, err
 	}
 	// The client as its own subject is how RFC 9068, 2.2 marks a token with no user.
 	return s.newAccessToken(jwt.MapClaims{"sub": c.ID, "client_id": c.ID, "aud": resource}, scopes, c.machine.roles, s.cfg.AccessTokenTTL)
+}
+
+// admitMachine refuses a machine that does not belong to the tenant of resource, if that has one.
+func (s *Server) admitMachine(ctx context.Context, c *client, resource string, scopes []string) error {
+	ctx, err := s.inTenant(ctx, resource)
+	if err != nil {
+		return err
+	}
+	err = s.checkMember(ctx, "", c.ID, User{Roles: slices.Clone(c.machine.roles)}, slices.Clone(scopes))
+	if _, ok := errors.AsType[*refusal](err); ok {
+		return refuse("invalid_target", "This machine does not belong to that tenant.").becausef("Tenants.Member refuses it")
+	}
+	return err
 }
 
 // scopesWithin returns those of the allowed scopes that a form asks for, or all

@@ -49,7 +49,8 @@ type Server struct {
 	documents *documents
 	paths     []servedPath
 
-	grantTypes []string // those that are switched on
+	grantTypes []string    // those that are switched on
+	enterprise *enterprise // nil without Config.Enterprise
 	// The keys that strangers' documents name are kept apart, so that they cannot crowd out the others.
 	documentKeys, trustedKeys *keySets
 	spentAssertions           table[spentAssertion]
@@ -122,6 +123,7 @@ func New(cfg Config) (*Server, error) {
 	s.documentKeys, s.trustedKeys = newKeySets(&cfg, s.documents), newKeySets(&cfg, s.documents)
 	s.spentAssertions = newTable[spentAssertion](s, "assertion")
 	s.asserting = &throttle{limit: cfg.AssertionsPerMinute, window: time.Minute, lenient: true}
+	s.enterprise = newEnterprise(&cfg, f)
 	checkSchemes(cfg.RedirectSchemes, f)
 	s.clients = cfg.parseClients(f)
 	s.grantTypes = cfg.grantTypes()
@@ -176,6 +178,7 @@ type metadata struct {
 	ResponseTypes            []string `json:"response_types_supported"`
 	ResponseModes            []string `json:"response_modes_supported"`
 	GrantTypes               []string `json:"grant_types_supported"`
+	GrantProfiles            []string `json:"authorization_grant_profiles_supported,omitempty"`
 	TokenAuthMethods         []string `json:"token_endpoint_auth_methods_supported"`
 	RevocationAuthMethods    []string `json:"revocation_endpoint_auth_methods_supported"`
 	TokenAuthAlgorithms      []string `json:"token_endpoint_auth_signing_alg_values_supported,omitempty"`
@@ -217,6 +220,9 @@ func (s *Server) metadata() metadata {
 	}
 	if s.tenants != nil { // customers' names are not for anyone to read, and a part would mislead
 		m.Resources = nil
+	}
+	if s.enterprise != nil {
+		m.GrantProfiles = []string{idJAGProfile}
 	}
 	if !s.cfg.DisableRegistration {
 		m.RegistrationEndpoint = s.url(registerPath)

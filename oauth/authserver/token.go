@@ -32,7 +32,7 @@ type tokenResponse struct {
 
 // token is the token endpoint.
 func (s *Server) token(w http.ResponseWriter, r *http.Request) error {
-	form, err := readForm(w, r, credentialParams("grant_type", "code", "code_verifier", "redirect_uri", "refresh_token")...)
+	form, err := readForm(w, r, credentialParams("grant_type", "code", "code_verifier", "redirect_uri", "refresh_token", "assertion")...)
 	if err != nil {
 		return err
 	}
@@ -44,6 +44,8 @@ func (s *Server) token(w http.ResponseWriter, r *http.Request) error {
 		err = refuse("unsupported_grant_type", "The grant_type must be "+strings.Join(s.grantTypes, " or ")+".")
 	case grant == grantMachine:
 		answer, err = s.machineToken(r, form)
+	case grant == grantAsserted:
+		answer, err = s.assertedToken(r, form)
 	default:
 		answer, err = s.familyToken(r, form)
 	}
@@ -60,6 +62,9 @@ func (c *Config) grantTypes() []string {
 	grants := []string{grantCode, grantRefresh}
 	if len(c.Machines) > 0 {
 		grants = append(grants, grantMachine)
+	}
+	if c.Enterprise != nil {
+		grants = append(grants, grantAsserted)
 	}
 	return grants
 }
