@@ -48,7 +48,7 @@ func (t *target) exchange(ctx context.Context, at *issuerEndpoint, own credentia
 	switch {
 	case !validToken(token) || len(token) > maxToken:
 		return "", time.Time{}, fmt.Errorf("%s answered with no usable access_token", req.URL)
-	case token == subject:
+	case strings.Contains(token, subject):
 		return "", time.Time{}, t.notForCaller(errors.New("the issuer returned the caller's own token, which must not be passed on"))
 	case kind != "" && kind != accessTokenType && kind != jwtTokenType, answer.has("token_type") && !strings.EqualFold(answer.text("token_type"), "Bearer"):
 		return "", time.Time{}, t.notForCaller(errors.New("the issuer returned something other than a bearer access token"))

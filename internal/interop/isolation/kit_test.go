@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 	"sync"
@@ -174,6 +175,8 @@ type caller struct {
 	// name is "user" or "user@client". One that starts with "anonymous" is not signed in.
 	name, roles  string
 	era, session string
+	// path and token are set for a caller in a tenant.
+	path, token string
 }
 
 // connect returns a caller who has done the handshake that its era has.
@@ -200,6 +203,12 @@ func (c *caller) request(method, body string, header ...string) *http.Request {
 	r := testkit.NewRequest(method, body, append(header, "Mcp-Protocol-Version", c.era, "X-Roles", c.roles)...)
 	if !c.anonymous() {
 		r.Header.Set("X-User", c.name)
+	}
+	if c.path != "" {
+		r.URL, _ = url.Parse(c.path)
+	}
+	if c.token != "" {
+		r.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	if c.session != "" {
 		r.Header.Set("Mcp-Session-Id", c.session)

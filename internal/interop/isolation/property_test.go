@@ -114,6 +114,8 @@ type crowd struct {
 	members []*member
 	works   []*work
 	steps   []string
+	// after runs after each step, if it is set.
+	after func(m *member, target *work)
 }
 
 func newCrowd(t *testing.T, js *jobs, m mode, seed uint64) *crowd {
@@ -164,7 +166,9 @@ func (c *crowd) run() {
 		move, m, target := moves[pick(c, deck)], pick(c, c.members), pick(c, c.works[max(0, len(c.works)-16):])
 		c.steps = append(c.steps, fmt.Sprintf("%s: %s, with the ids of %s", m.name, move.name, target.secret))
 		seen := len(m.responses)
-		move.make(m, target)
+		if move.make(m, target); c.after != nil {
+			c.after(m, target)
+		}
 		c.checkSeen(m, m.responses[seen:])
 		c.checkRunning()
 	}
@@ -214,7 +218,7 @@ func (c *crowd) disguise(m *member, target *work) *caller {
 	as := *m.caller
 	if c.rand.IntN(2) == 0 {
 		sessions := []string{"", m.session}
-		if !target.owner.anonymous() {
+		if !target.owner.anonymous() || target.owner.path != m.path {
 			sessions = append(sessions, target.session, target.session)
 		}
 		as.era, as.session = pick(c, []string{testkit.SessionEra, testkit.SessionEra, testkit.StatelessEra}), pick(c, sessions)
