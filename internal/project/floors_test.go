@@ -65,6 +65,7 @@ func TestPackagesImportOnlyFromLowerFloors(t *testing.T) {
 					t.Errorf("%s imports %s, which a user who copies it cannot", pkg, imported)
 				}
 			case internal, strings.HasPrefix(pkg, imported+"/"), strings.HasPrefix(imported, pkg+"/internal/"):
+			case pkg == "mcpmw/approval" && imported == "oauth/authserver": // for Store, which cannot move without breaking the released API
 			case floorOf(imported) >= floorOf(pkg):
 				t.Errorf("%s, of floor %d, imports %s, of floor %d", pkg, floorOf(pkg), imported, floorOf(imported))
 			}
@@ -75,7 +76,7 @@ func TestPackagesImportOnlyFromLowerFloors(t *testing.T) {
 func TestTheCoreLinksNothingOptional(t *testing.T) {
 	optional := []string{"github.com/go-chi/chi", "go-sdk/mcp", "redis", "sqlite", "opentelemetry"}
 	deps := list(t, "Deps")
-	for _, pkg := range []string{"pathsafe", "reqctx", "oauth", "mcpmw", "ratelimit", "sessions", "handlers", "oauth/authserver", "oauth/authserver/sqlstore"} {
+	for _, pkg := range []string{"pathsafe", "reqctx", "oauth", "mcpmw", "ratelimit", "sessions", "handlers", "oauth/authserver", "oauth/authserver/sqlstore", "mcpmw/approval"} {
 		if len(deps[pkg]) == 0 {
 			t.Errorf("there is no package %s", pkg)
 		}

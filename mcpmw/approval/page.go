@@ -1,0 +1,217 @@
+package approval
+
+import (
+	"cmp"
+	"crypto/hmac"
+	"crypto/rand"
+	_ "embed" // for page.html
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/mcpmount/mcpmount/internal/exchange"
+	"github.com/mcpmount/mcpmount/internal/message"
+	"github.com/mcpmount/mcpmount/internal/page"
+)
+
+//go:embed page.html
+var pageHTML string
+
+var pages = page.NewTemplates(pageHTML)
+
+// maxForm is far above the size of a ticket and a decision, to leave room for the fields of an app's own page.
+const maxForm = 64 << 10
+
+// A visit is one request for the page.
+type visit struct {
+	*Gate
+	w    http.ResponseWriter
+	r    *http.Request
+	link link
+	self string // the page's path and query
+	user User
+	// request and entry are set only if the link is this user's, and has not expired.
+	request *request
+	entry   entry
+}
+
+// ServeHTTP serves the page, whatever the request's path.
+func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	page.Protect(w.Header())
+	if !g.made() || g.url == nil {
+		http.Error(w, "approval: there is no page; make the Gate with New, and set Config.URL", http.StatusInternalServerError)
+		return
+	}
+	exchange.LimitBodyWait(w, r)
+	query := r.URL.Query()
+	v := &visit{Gate: g, w: w, r: r, link: link{message.Clip(query.Get("tenant")), message.Clip(query.Get("id"))}}
+	v.self = g.url.EscapedPath() + v.link.query()
+	if err := v.serve(); err != nil {
+		v.log().ErrorContext(r.Context(), "mcpmount: the approval page failed", "cause", err)
+		w.Header().Set("Retry-After", "5")
+		pages.Write(w, http.StatusServiceUnavailable, "unavailable", v.self)
+	}
+}
+
+func (v *visit) log() *slog.Logger { return cmp.Or(v.cfg.Logger, slog.Default()) }
+
+func (v *visit) serve() (err error) {
+	posted := v.r.Method == http.MethodPost
+	if !posted && v.r.Method != http.MethodGet && v.r.Method != http.MethodHead {
+		v.w.Header().Set("Allow", "GET, HEAD, POST")
+		pages.Write(v.w, http.StatusMethodNotAllowed, "foreign", v.self)
+		return nil
+	}
+	if posted && new(http.CrossOriginProtection).Check(v.r) != nil {
+		pages.Write(v.w, http.StatusForbidden, "foreign", v.self)
+		return nil
+	}
+	if v.user, err = v.cfg.User(v.r, v.link.tenant); err != nil {
+		return fmt.Errorf("Config.User: %w", err)
+	}
+	if v.user.Subject == "" {
+		http.Redirect(v.w, v.r, v.cfg.LoginURL(v.self), http.StatusSeeOther)
+		return nil
+	}
+	if err := v.load(); err != nil {
+		return err
+	}
+	switch {
+	case v.request == nil: // the same page for a link that is wrong, expired or someone else's
+		pages.Write(v.w, http.StatusNotFound, "missing", v.question())
+	case posted:
+		return v.submit()
+	default:
+		v.show(http.StatusOK, "")
+	}
+	return nil
+}
+
+func (v *visit) load() error {
+	ctx := v.r.Context()
+	q, err := v.store.getRequest(ctx, v.link)
+	if q == nil {
+		return err
+	}
+	if q.User != digest("user", v.user.Issuer, v.user.Subject) {
+		v.log().WarnContext(ctx, "mcpmount: an approval was not shown, since Config.User's issuer and subject are not the caller's",
+			piece, q.Entry, "issuer", message.Clip(v.user.Issuer), "subject", message.Clip(v.user.Subject))
+		return nil
+	}
+	if v.entry, err = v.store.entry(ctx, q.Ledger, q.Entry); v.entry.ID != "" {
+		v.request = q
+	}
+	return err
+}
+
+// show writes the question, or what has become of it.
+func (v *visit) show(status int, notice string) {
+	q := v.question()
+	q.Notice = notice
+	if v.entry.State == pending && v.cfg.Page != nil {
+		buffer := page.NewBuffer(v.w)
+		buffer.Header().Set("Content-Type", "text/html; charset=utf-8")
+		v.cfg.Page(buffer, v.r, q)
+		buffer.Send(v.w)
+		return
+	}
+	name := v.entry.State
+	if name == needsInput {
+		name = used
+	}
+	pages.Write(v.w, status, string(name), struct {
+		Question
+		TimeLeft string
+	}{q, timeLeft(q.Expires)})
+}
+
+func (v *visit) submit() error {
+	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxForm)
+	ticket, decision := v.r.PostFormValue("ticket"), v.r.PostFormValue("decision")
+	switch browser := v.browserID(); {
+	case browser == "" || !hmac.Equal([]byte(ticket), []byte(v.ticket(browser))):
+		v.show(http.StatusForbidden, "Your answer was not taken: the form was shown in another browser, or cookies are blocked. Please answer again.")
+	case decision != "allow" && decision != "deny" || len(v.r.PostForm["decision"]) > 1:
+		v.show(http.StatusBadRequest, "Your answer was not taken: it must be either allow or deny. Please answer again.")
+	default:
+		if err := v.answer(decision == "allow"); err != nil {
+			return err
+		}
+		http.Redirect(v.w, v.r, v.self, http.StatusSeeOther) // so that Back and Reload send nothing again
+	}
+	return nil
+}
+
+// answer stores the user's answer, if it still counts: a denial is final, and takes back
+// an approval that has not been used.
+func (v *visit) answer(allow bool) error {
+	ctx, q, changed := v.r.Context(), v.request, false
+	err := v.store.update(ctx, q.Ledger, func(l *ledger) bool {
+		e := l.byID(q.Entry)
+		if changed = e != nil && (e.State == pending || e.State == allowed && !allow); changed {
+			e.State, e.Expires = denied, time.Now().Add(v.cfg.TTL)
+			if allow {
+				e.State = allowed
+			}
+		}
+		return changed
+	})
+	if err != nil {
+		return err
+	}
+	if changed {
+		v.report(Answer{
+			ID: q.Entry, Tenant: v.link.tenant, Issuer: v.user.Issuer, Subject: v.user.Subject, ClientID: q.ClientID, Tool: q.Tool, Allowed: allow,
+		})
+	}
+	if q.Details != nil {
+		q.Details = nil
+		// What is left lets the page say what has become of the call, whenever within its TTL it runs.
+		if err := v.store.putRequest(ctx, v.link, q, versionAnswered, time.Now().Add(2*v.cfg.TTL)); err != nil {
+			v.log().ErrorContext(ctx, "mcpmount: an answered call's arguments stay in the store until they expire", piece, q.Entry, "cause", err)
+		}
+	}
+	return nil
+}
+
+func (v *visit) report(a Answer) {
+	v.log().InfoContext(v.r.Context(), "mcpmount: approval answered", piece, a.ID, "allowed", a.Allowed, "name", message.Clip(a.Tool),
+		"tenant", a.Tenant, "issuer", message.Clip(a.Issuer), "subject", message.Clip(a.Subject), "client_id", message.Clip(a.ClientID))
+	if v.cfg.OnAnswer != nil {
+		v.cfg.OnAnswer(v.r.Context(), a)
+	}
+}
+
+// ticket ties the form to a browser, and to the request, which is one user's.
+func (v *visit) ticket(browser string) string { return digest(v.request.FormKey, browser) }
+
+// cookieName has the prefix that stops a sibling site from setting the cookie, where
+// browsers allow it.
+func (v *visit) cookieName() string {
+	if v.url.Scheme == "https" {
+		return "__Host-mcpmount-approval"
+	}
+	return "mcpmount-approval"
+}
+
+// browserID returns the random value that tells this browser from others, or "".
+func (v *visit) browserID() string {
+	if cookie, err := v.r.Cookie(v.cookieName()); err == nil {
+		return cookie.Value
+	}
+	return ""
+}
+
+// keepBrowserID gives the browser an id. It keeps one that it has, so that a form in
+// another tab stays valid.
+func (v *visit) keepBrowserID() string {
+	id := v.browserID()
+	if id == "" {
+		id = rand.Text()
+		http.SetCookie(v.w, &http.Cookie{
+			Name: v.cookieName(), Value: id, Path: "/", Secure: v.url.Scheme == "https", HttpOnly: true, SameSite: http.SameSiteLaxMode,
+		})
+	}
+	return id
+}
