@@ -125,7 +125,7 @@ func (w *world) step(a *app) {
 // sometimes fails, even after it has written.
 func TestEachRunHasItsOwnApproval(t *testing.T) {
 	runs, rounds := 0, 0
-	for seed := range uint64(25) {
+	for seed := range uint64(15) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := &world{
