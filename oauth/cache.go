@@ -2,6 +2,7 @@ package oauth
 
 import (
 	"crypto/sha256"
+	"maps"
 	"sync"
 	"time"
 
@@ -86,6 +87,13 @@ func (c *cache) remove(sum digest) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.entries, sum)
+}
+
+func (c *cache) removeEnded() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(c.entries, func(_ digest, v *verdict) bool { return !now.Before(v.until) })
 }
 
 func (c *cache) put(sum digest, v *verdict) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"reflect"
@@ -53,6 +54,9 @@ const (
 	maxVerdictAge  = 5 * time.Minute
 )
 
+// maxIssuerIdle is how long an unused issuer's keys are kept.
+const maxIssuerIdle = time.Hour
+
 // ownIssuers verifies the tokens of tenants' own issuers. Tenants that have the same
 // issuer share its keys, and each issuer has its own fetches and its own wait list.
 type ownIssuers struct {
@@ -64,6 +68,7 @@ type ownIssuers struct {
 
 	mu      sync.Mutex
 	issuers map[string]*ownIssuer
+	swept   time.Time
 }
 
 type ownIssuer struct {
@@ -137,6 +142,7 @@ func (o *ownIssuers) verify(ctx context.Context, t *signedToken, resource string
 func (o *ownIssuers) issuer(name string) (*ownIssuer, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.sweep()
 	known := o.issuers[name]
 	if known == nil {
 		if err := o.checkIssuer(name); err != nil {
@@ -169,6 +175,16 @@ func (o *ownIssuers) exchangerAt(name string) (*exchanger, error) {
 		}
 	}
 	return issuer.exchanger, nil
+}
+
+// sweep now and then forgets what idle tenants have left behind. It needs o.mu.
+func (o *ownIssuers) sweep() {
+	if time.Since(o.swept) < maxIssuerIdle/4 {
+		return
+	}
+	o.swept = time.Now()
+	maps.DeleteFunc(o.issuers, func(_ string, issuer *ownIssuer) bool { return time.Since(issuer.used) >= maxIssuerIdle })
+	o.verified.removeEnded() // each holds its issuer's keys
 }
 
 // dropOne forgets the issuer of a random sample that has been unused for longest.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -243,6 +244,34 @@ func TestTenantsIssuersAreBounded(t *testing.T) {
 		}
 		s.at("many", tokenFor(many, "many")).Want(t, http.StatusUnauthorized)
 		s.wantLogged("TenantIssuers.MaxKeys")
+	})
+}
+
+func TestAnIdleTenantsIssuerIsForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const tenants = 500
+		s, issuers := newSaaS(t, oauth.Config{}), make([]*oauthtest.Issuer, tenants)
+		for i := range issuers {
+			issuers[i] = s.ownIssuer(fmt.Sprint("t", i, ".example"), fmt.Sprint("t", i))
+		}
+		call := func(i int) { s.at(fmt.Sprint("t", i), tokenFor(issuers[i], fmt.Sprint("t", i))).Want(t, http.StatusOK) }
+		heap := func() int64 {
+			var m runtime.MemStats
+			runtime.GC()
+			runtime.GC()
+			runtime.ReadMemStats(&m)
+			return int64(m.HeapAlloc)
+		}
+		before := heap()
+		for i := range tenants {
+			call(i)
+		}
+		time.Sleep(time.Hour)
+		call(0)
+		if each := (heap() - before) / tenants; each > 2<<10 {
+			t.Errorf("an idle tenant holds %d bytes", each)
+		}
+		call(1)
 	})
 }
 

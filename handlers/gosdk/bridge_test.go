@@ -259,7 +259,7 @@ func TestKeptValuesOutliveTheRequest(t *testing.T) {
 	type otherKey struct{}
 	opts := gosdk.Options{
 		Keep: func(kept, request context.Context) context.Context {
-			return context.WithValue(kept, tenantKey{}, request.Value(tenantKey{}))
+			return context.WithValue(kept, localeKey{}, request.Value(localeKey{}))
 		},
 	}
 	for name, handler := range map[string]func(*mcp.Server) http.Handler{
@@ -273,13 +273,13 @@ func TestKeptValuesOutliveTheRequest(t *testing.T) {
 			h := handler(server)
 			tool.callAndDisconnect(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				requests++
-				h.ServeHTTP(w, r.WithContext(context.WithValue(context.WithValue(r.Context(), tenantKey{}, requests), otherKey{}, "other")))
+				h.ServeHTTP(w, r.WithContext(context.WithValue(context.WithValue(r.Context(), localeKey{}, requests), otherKey{}, "other")))
 			}), "/mcp", testkit.SessionEra)
-			if tenant, other := tool.ctx.Value(tenantKey{}), tool.ctx.Value(otherKey{}); tenant != 2 || other != nil {
-				t.Errorf("%s: the tool has the tenant %v and the other value %v", name, tenant, other)
+			if locale, other := tool.ctx.Value(localeKey{}), tool.ctx.Value(otherKey{}); locale != 2 || other != nil {
+				t.Errorf("%s: the tool has the locale %v and the other value %v", name, locale, other)
 			}
 		})
 	}
 }
 
-type tenantKey struct{}
+type localeKey struct{}
