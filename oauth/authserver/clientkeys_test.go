@@ -290,7 +290,7 @@ func TestFaultsOfKeysAndAssertions(t *testing.T) {
 		"both keys and the URL":  func(c *authserver.Config) { c.Clients[0].Keys, c.Clients[0].JWKSURL = signer.JWKS, keysURL },
 		"holds a PRIVATE KEY":    func(c *authserver.Config) { c.Clients[0].Keys = signer.PEM },
 		"holds no key":           func(c *authserver.Config) { c.Clients[0].Keys = []byte{} },
-		"give an https URL":      func(c *authserver.Config) { c.Clients[0].JWKSURL = "http://app.example.com/jwks.json" },
+		"give an https URL":      func(c *authserver.Config) { c.Clients[0].JWKSURL = "http://localhost/jwks.json" },
 		"no client could use it": func(c *authserver.Config) { c.PrivateKeyJWT, c.DisableClientDocuments = true, true },
 		"MaxAssertionLifetime":   func(c *authserver.Config) { c.MaxAssertionLifetime = 300 },
 		"AssertionsPerMinute":    func(c *authserver.Config) { c.AssertionsPerMinute = -1 },

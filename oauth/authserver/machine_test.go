@@ -158,6 +158,20 @@ func TestUserNeverLooksLikeAMachine(t *testing.T) {
 	}
 }
 
+// A delegated token has no grant either, and its audience may later become a resource.
+func TestUsersDelegatedTokenIsNotAMachines(t *testing.T) {
+	const service = "https://api.shop.example"
+	shared := sharing(authserver.NewMemoryStore(), authserver.GenerateKey())
+	token, err := authkit.NewApp(t, shared).Delegate(t.Context(), reqctx.Principal{Issuer: authkit.Issuer, Subject: "alice", ClientID: "robot"}, service, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	later := authkit.NewApp(t, shared, withMachine("robot", "read"), func(c *authserver.Config) { c.Resource = service })
+	if p, err := later.Verify(t.Context(), token.AccessToken); !errors.Is(err, oauth.ErrInvalidToken) {
+		t.Errorf("got %+v, %v", p, err)
+	}
+}
+
 func TestMachineFaults(t *testing.T) {
 	cfg := authkit.Config(authkit.Issuer, new(authkit.Users))
 	cfg.Machines = []authserver.Machine{
