@@ -94,10 +94,11 @@ func (s *Server) checkCredentials(r *http.Request, form url.Values, findGrant gr
 // continueGrant refuses a caller that has proved less than f was made with, and
 // notes in f what its client must prove from now on.
 func (c caller) continueGrant(f *family) error {
+	listedWithKeys := c.trusted && c.auth() == byKey // the operator may have replaced its secret
 	switch made := f.Request.ClientAuth; {
 	case made == byKey && c.assertion == nil:
 		return refuse("invalid_grant", "The grant was made with private_key_jwt, so it needs a client_assertion. Send one, or sign in again.")
-	case made == bySecret && c.auth() != bySecret && !(c.trusted && c.auth() == byKey):
+	case made == bySecret && c.auth() != bySecret && !listedWithKeys:
 		return refuse("invalid_grant", "The grant was made when the client had a secret. Sign in again.").
 			becausef("the client no longer has a Secret in Config.Clients")
 	case c.assertion != nil && (made == byKey || !f.redeemed()):

@@ -38,7 +38,7 @@ func bothPrincipals(t *testing.T, app *authkit.App, token string) (own, remote r
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer auth.Shutdown(context.Background())
+	t.Cleanup(func() { _ = auth.Shutdown(context.Background()) })
 	h := auth.Middleware(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { remote, _ = reqctx.PrincipalFrom(r.Context()) }))
 	testkit.Post(h, testkit.Call("read"), "Authorization", "Bearer "+token).Want(t, http.StatusOK)
 	return wantValid(t, app, token), remote
