@@ -30,11 +30,8 @@ func refusedBeforeRunning(refusal *exchange.Refusal, status int, m *message.Mess
 	if status != refusal.Status { // a call that was stopped gets its error with a 200
 		return false
 	}
-	if refusal.Piece == "sessions" { // a client can end its session during a call, and gets the same 404 as for none
-		return false
-	}
 	switch refusal.Reason {
-	case "needs_stream":
+	case "needs_stream", "signed_in": // a client can bring about either while its tool runs
 		return false
 	case "unavailable", "upstream_down", "misordered":
 		return true

@@ -23,6 +23,7 @@ import (
 	"github.com/mcpmount/mcpmount/mcpmw"
 	"github.com/mcpmount/mcpmount/ratelimit"
 	"github.com/mcpmount/mcpmount/reqctx"
+	"github.com/mcpmount/mcpmount/sessions"
 )
 
 const (
@@ -404,5 +405,53 @@ func TestAnAnonymousCallersToolCanAskForItsUsage(t *testing.T) {
 	}))
 	if got := callAs(h, "", "search").Body + callAs(h, "", "search").Body; got != "12" {
 		t.Errorf("the tool saw %s", got)
+	}
+}
+
+// Each of these gets an answer that a call which never ran could get too.
+func TestACallThatIsStoppedAndThenRefusedStaysCharged(t *testing.T) {
+	waits := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("Mcp-Session-Id", "s"); r.Header.Get("Mcp-Name") != "" {
+			<-r.Context().Done()
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, answerWith(`"result":{}`))
+	})
+	charged := func(t *testing.T, q *ratelimit.Quotas, reply testkit.Reply, status int) {
+		t.Helper()
+		reply.Want(t, status)
+		wantUsed(t, q, "daily", user("ann"), 1)
+	}
+	for name, test := range map[string]func(*testing.T){
+		"its client leaves": func(t *testing.T) {
+			q, h := metered(t, daily(9), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				<-r.Context().Done()
+				w.WriteHeader(499)
+			}))
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			charged(t, q, testkit.Serve(h, callIn(testkit.SessionEra).WithContext(ctx)), 499)
+		},
+		"its anonymous caller signs in further in": func(t *testing.T) {
+			manager, _ := sessions.New(sessions.Config{Logger: testkit.Quiet})
+			defer manager.Shutdown(t.Context())
+			_, h := metered(t, daily(1), manager.Middleware(waits))
+			testkit.Post(h, testkit.Initialize).Want(t, 200)
+			time.AfterFunc(time.Second, func() { testkit.Post(h, testkit.RPC("ping", "{}"), "X-User", "ann", "Mcp-Session-Id", "s") })
+			callAs(h, "", "search", "Mcp-Session-Id", "s", "Mcp-Name", "search").Want(t, 409)
+			callAs(h, "", "search").Want(t, 429)
+		},
+		"it has no id, and the server shuts down": func(t *testing.T) {
+			streams, _ := mcpmw.NewStreams(mcpmw.StreamsConfig{Logger: testkit.Quiet})
+			q, h := metered(t, daily(9), streams.Middleware(waits))
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			time.AfterFunc(time.Second, func() { _ = streams.Shutdown(ctx) })
+			charged(t, q, testkit.Post(h, `{"jsonrpc":"2.0","method":"tools/call","params":{"name":"search"}}`, "X-User", "ann", "Mcp-Name", "search"), 503)
+			time.Sleep(time.Minute)
+		},
+	} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
 	}
 }
