@@ -137,8 +137,8 @@ func TestWhatHappensFurtherInDecidesTheCharge(t *testing.T) {
 		charged int
 	}{
 		"a plain 404":             {http.NotFoundHandler(), 0},
-		"a 415 with no body":      {http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(415) }), 0},
-		"a plain 502":             {http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(502) }), 1},
+		"a 415 with no body":      {http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnsupportedMediaType) }), 0},
+		"a plain 502":             {http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }), 1},
 		"no answer":               {mcpHandler, 1},
 		"a panic":                 {mcpmw.Recover(testkit.Quiet)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("oops") })), 1},
 		"the app's own refusal":   {refuse(422), 0},
@@ -435,7 +435,7 @@ func TestACallThatIsStoppedAndThenRefusedStaysCharged(t *testing.T) {
 		},
 		"its anonymous caller signs in further in": func(t *testing.T) {
 			manager, _ := sessions.New(sessions.Config{Logger: testkit.Quiet})
-			defer manager.Shutdown(t.Context())
+			defer func() { _ = manager.Shutdown(t.Context()) }()
 			_, h := metered(t, daily(1), manager.Middleware(waits))
 			testkit.Post(h, testkit.Initialize).Want(t, 200)
 			time.AfterFunc(time.Second, func() { testkit.Post(h, testkit.RPC("ping", "{}"), "X-User", "ann", "Mcp-Session-Id", "s") })

@@ -343,10 +343,10 @@ func TestNewQuotasReportsEveryFault(t *testing.T) {
 			{Name: "free plan", By: ratelimit.Everyone},
 			{Period: ratelimit.Daily, Size: sized(1)}, {Period: ratelimit.Daily, Size: sized(1)},
 		},
-		Costs: map[string]int{"a*b": 1, "report": -1, " x": 1}, MaxKeys: -1, HookTimeout: 5, StoreTimeout: -1, AllowWhileStoreDown: true,
+		Costs: map[string]int{"a*b": 1, "report": -1, "": 1}, MaxKeys: -1, HookTimeout: 5, StoreTimeout: -1, AllowWhileStoreDown: true,
 	})
 	for _, field := range []string{
-		"Quotas[0].Name", "Quotas[0].Period", "Quotas[0].By", "Quotas[0].Size", "Quotas[2].Name", `Costs["a*b"]`, `Costs["report"]`, `Costs[" x"]`,
+		"Quotas[0].Name", "Quotas[0].Period", "Quotas[0].By", "Quotas[0].Size", "Quotas[2].Name", `Costs["a*b"]`, `Costs["report"]`, `Costs[""]`,
 		"MaxKeys", "HookTimeout", "StoreTimeout", "AllowWhileStoreDown",
 	} {
 		if err == nil || !strings.Contains(err.Error(), "QuotasConfig."+field+": ") {
