@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -16,6 +17,7 @@ import (
 	"github.com/mcpmount/mcpmount/internal/testkit"
 	"github.com/mcpmount/mcpmount/internal/testkit/approvalkit"
 	"github.com/mcpmount/mcpmount/mcpmw/approval"
+	"github.com/mcpmount/mcpmount/ratelimit"
 	"github.com/mcpmount/mcpmount/reqctx"
 )
 
@@ -129,6 +131,28 @@ func TestProxyKeepsAnApprovalOnlyIfNothingWasDone(t *testing.T) {
 	a.refund(`{}`).link()
 }
 
+func TestQuotaAndApprovalSpendNothingOfEachOther(t *testing.T) {
+	for _, inResult := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			quotas, err := ratelimit.NewQuotas(ratelimit.QuotasConfig{
+				Quotas:         []ratelimit.Quota{{Period: ratelimit.Daily, Size: func(context.Context) (int, error) { return 1, nil }}},
+				RefuseInResult: func(*http.Request) bool { return inResult }, Logger: testkit.Quiet,
+			})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer func() { _ = quotas.Shutdown(t.Context()) }()
+			a := newApp(t, func(c *approval.Config) { c.TTL = 48 * time.Hour }, quotas.Middleware)
+			a.allow(`{"n":1}`)
+			a.allow(`{"n":2}`)
+			a.refund(`{"n":1}`).wantRun()
+			a.refund(`{"n":2}`).has("used up")
+			time.Sleep(24 * time.Hour)
+			a.refund(`{"n":2}`).wantRun()
+		})
+	}
+}
+
 func TestRulesByAnnotation(t *testing.T) {
 	byAnnotation := func(c *approval.Config) {
 		c.Tools, c.DestructiveTools = approval.Rules{"reset": {Exempt: true}, "*": {Exempt: true}}, &approval.Rule{}
@@ -140,7 +164,7 @@ func TestRulesByAnnotation(t *testing.T) {
 	}
 	a.refund(`{}`).Want(t, 500) // that chain has no catalog
 
-	broken := a.serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) }))
+	broken := a.serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }))
 	r := request(``)
 	r.RequestURI, r.Host = "", ""
 	r.URL, _ = r.URL.Parse(broken)
@@ -149,7 +173,7 @@ func TestRulesByAnnotation(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != 503 {
+	if resp.StatusCode != http.StatusServiceUnavailable {
 		t.Errorf("with no list of tools: %d", resp.StatusCode)
 	}
 }

@@ -65,10 +65,10 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer endpoint.Shutdown(context.Background())
 	if err := gate.CheckAgainst(context.Background(), handler); err != nil {
 		log.Fatal(err)
 	}
+	defer endpoint.Shutdown(context.Background())
 
 	for _, amount := range []int{100, 250} {
 		body := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"refund","arguments":{"amount":%d}}}`, amount)

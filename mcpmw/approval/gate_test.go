@@ -292,7 +292,7 @@ func TestCallThatMayHaveRunSpendsItsApproval(t *testing.T) {
 		"a timeout": func(http.ResponseWriter, *http.Request) { time.Sleep(6 * time.Minute) },
 		"a hang-up": func(w http.ResponseWriter, r *http.Request) { hangUp(); mcpmw.Refuse(w, r, mcpmw.Refusal{}) },
 		"a panic":   func(http.ResponseWriter, *http.Request) { panic("oops") },
-		"an error":  func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "oops", 500) },
+		"an error":  func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "oops", http.StatusInternalServerError) },
 		"a refusal after the body was read": func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.ReadAll(r.Body)
 			mcpmw.Refuse(w, r, mcpmw.Refusal{})

@@ -68,7 +68,9 @@ func (u *run) OnHeader(status int) {
 func (u *run) refusedUnread(r *http.Request) bool {
 	f := u.call.x.Refusal()
 	switch {
-	case f == nil, u.Status() < http.StatusBadRequest, r.Context().Err() != nil:
+	case f == nil, r.Context().Err() != nil:
+		return false
+	case u.Status() < http.StatusBadRequest && f.Piece != "quota": // a call that was cut short; only a quota refuses by a tool error
 		return false
 	case slices.Contains([]string{"panic", "aborted", "cancelled", "unreadable_result", "too_much_unread"}, f.Reason):
 		return false // these follow a run, and a handler that uses mcpmw.ReadCall leaves the body unread
