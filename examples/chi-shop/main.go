@@ -30,8 +30,8 @@ func main() { exit(run()) }
 
 // mcpServer holds the tools, which know nothing of transports, tokens or scopes.
 func (s *shop) mcpServer() *mcp.Server {
-	server := tools.NewServer(s.db, &mcp.Implementation{Name: name, Version: version})
-	backoffice.Add(server, s.db, s.access.Offered)
+	server := tools.NewServer(s.db, &mcp.Implementation{Name: name, Version: version}, s.access.ReadsCustomers)
+	backoffice.Add(server, s.db, s.access.Offered, s.access.ReadsCustomers)
 	return server
 }
 

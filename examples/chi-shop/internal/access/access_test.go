@@ -32,8 +32,8 @@ func TestThePolicyFitsTheServer(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := tools.NewServer(nil, &mcp.Implementation{Name: "shop"})
-	backoffice.Add(server, nil, f.Offered)
+	server := tools.NewServer(nil, &mcp.Implementation{Name: "shop"}, f.ReadsCustomers)
+	backoffice.Add(server, nil, f.Offered, f.ReadsCustomers)
 	if err := f.Policy().CheckAgainst(t.Context(), gosdk.Handler(server, nil)); err != nil {
 		t.Error(err)
 	}

@@ -143,6 +143,13 @@ func (f *File) Offered(ctx context.Context, use backoffice.Use) bool {
 	return ok && f.allows(who, use)
 }
 
+// ReadsCustomers reports whether the current caller may read customers, and so
+// may learn which of them wrote a review or placed an order.
+func (f *File) ReadsCustomers(ctx context.Context) bool {
+	who, ok := reqctx.PrincipalFrom(ctx)
+	return ok && f.may(who.Roles, need{read, "customers"})
+}
+
 func scopesFor(action string) []string {
 	if action == read {
 		return []string{ScopeRead}

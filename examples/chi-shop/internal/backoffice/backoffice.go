@@ -43,8 +43,9 @@ func Uses() []Use {
 
 // Add adds the tools to server, and each operation as a tool of its own.
 // offered picks the uses that are described to the current caller; it blocks no call.
-func Add(server *mcp.Server, db *store.DB, offered func(context.Context, Use) bool) {
-	o := office{db, offered}
+// A caller whom readsCustomers does not accept is shown no record's customer.
+func Add(server *mcp.Server, db *store.DB, offered func(context.Context, Use) bool, readsCustomers func(context.Context) bool) {
+	o := office{db, offered, readsCustomers}
 	typed.Add(server, typed.Tool{
 		Name: Describe, Title: "Describe entities",
 		Description: "List the entities that you may use, with their fields, the tools that you may use on each, and its operations. Call this before the other record tools.",
@@ -81,6 +82,7 @@ func Add(server *mcp.Server, db *store.DB, offered func(context.Context, Use) bo
 type office struct {
 	db      *store.DB
 	offered func(context.Context, Use) bool
+	readsCustomers func(context.Context) bool
 }
 
 type target struct {
@@ -107,7 +109,7 @@ func (o office) read(ctx context.Context, a readArgs) (store.Page, error) {
 	if err != nil {
 		return store.Page{}, err
 	}
-	return o.db.Read(ctx, e, a.Fields, a.Filter, a.OrderBy, a.window())
+	return o.db.Read(ctx, o.visible(ctx, e), a.Fields, a.Filter, a.OrderBy, a.window())
 }
 
 type aggregateArgs struct {
@@ -122,7 +124,7 @@ func (o office) aggregate(ctx context.Context, a aggregateArgs) (store.Page, err
 	if err != nil {
 		return store.Page{}, err
 	}
-	return o.db.Aggregate(ctx, e, a.Measures, a.GroupBy, a.Filter, a.OrderBy, a.window())
+	return o.db.Aggregate(ctx, o.visible(ctx, e), a.Measures, a.GroupBy, a.Filter, a.OrderBy, a.window())
 }
 
 // changed is the answer of every tool that writes.

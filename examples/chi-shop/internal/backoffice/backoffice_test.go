@@ -17,7 +17,7 @@ import (
 func start(t *testing.T, offered func(backoffice.Use) bool) (*store.DB, *mcp.ClientSession) {
 	t.Helper()
 	db, server := shoptest.Open(t), mcp.NewServer(&mcp.Implementation{Name: "shop"}, nil)
-	backoffice.Add(server, db, func(_ context.Context, use backoffice.Use) bool { return offered(use) })
+	backoffice.Add(server, db, func(_ context.Context, use backoffice.Use) bool { return offered(use) }, shoptest.Anyone)
 	return db, shoptest.Connect(t, server)
 }
 

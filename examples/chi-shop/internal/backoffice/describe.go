@@ -45,6 +45,9 @@ func (o office) describe(ctx context.Context, _ struct{}) (description, error) {
 		if err != nil {
 			return d, err
 		}
+		if !slices.Contains(uses, Use{Create, name, ""}) && !slices.Contains(uses, Use{Update, name, ""}) {
+			e = o.visible(ctx, e) // whoever writes a record must know all of its fields
+		}
 		info := entityInfo{Name: name, Description: meanings[name], Fields: slices.Clone(e.Fields)}
 		for i, f := range info.Fields {
 			if !slices.Contains(names, f.References) {
@@ -73,6 +76,14 @@ func (o office) entity(ctx context.Context, name string) (store.Entity, error) {
 		return e, fmt.Errorf("there is no entity %.60q; use one of: %s", name, strings.Join(entitiesOf(o.uses(ctx)), ", "))
 	}
 	return e, nil
+}
+
+// visible returns the part of e that the current caller may read.
+func (o office) visible(ctx context.Context, e store.Entity) store.Entity {
+	if o.readsCustomers(ctx) {
+		return e
+	}
+	return e.Anonymized()
 }
 
 // uses returns what is offered to the current caller.

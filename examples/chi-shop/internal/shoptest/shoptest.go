@@ -2,6 +2,7 @@
 package shoptest
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -48,6 +49,9 @@ func Open(t testing.TB) *store.DB {
 	t.Cleanup(func() { Must(t, db.Close()) })
 	return db
 }
+
+// Anyone accepts every caller.
+func Anyone(context.Context) bool { return true }
 
 // Must stops the test at an error.
 func Must(t testing.TB, err error) {

@@ -61,6 +61,13 @@ func (db *DB) Entity(name string) (Entity, error) {
 	return db.entities[i], nil
 }
 
+// Anonymized returns e without the fields that say which customer a record is
+// from. They can then be neither read, nor filtered, sorted or grouped by.
+func (e Entity) Anonymized() Entity {
+	e.Fields = slices.DeleteFunc(slices.Clone(e.Fields), func(f Field) bool { return f.References == "customers" })
+	return e
+}
+
 // Definitions returns the SQL that defines the entities.
 func (db *DB) Definitions(ctx context.Context) (string, error) {
 	var all []string

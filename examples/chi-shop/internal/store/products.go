@@ -22,14 +22,24 @@ type Product struct {
 	Stock    int64   `json:"stock"`
 	Reviews  int64   `json:"reviews"`
 	Rating   float64 `json:"rating,omitempty" jsonschema:"the mean of its reviews, 1 to 5"`
+
+	stars int64 // the sum of its reviews' ratings
+}
+
+// ShortRating returns the mean rating to one decimal, with a half rounded up.
+// Rating is rounded already, and rounding it again can be a tenth off.
+func (p Product) ShortRating() string {
+	tenths := (20*p.stars + p.Reviews) / max(1, 2*p.Reviews)
+	return fmt.Sprintf("%d.%d", tenths/10, tenths%10)
 }
 
 const productColumns = `id, name, brand, category, price, stock,
 	(SELECT count(*) FROM reviews WHERE product_id = p.id) AS review_count,
-	(SELECT coalesce(round(avg(rating), 2), 0) FROM reviews WHERE product_id = p.id) AS mean_rating`
+	(SELECT coalesce(round(avg(rating), 2), 0) FROM reviews WHERE product_id = p.id) AS mean_rating,
+	(SELECT coalesce(sum(rating), 0) FROM reviews WHERE product_id = p.id)`
 
 func (p *Product) fields() []any {
-	return []any{&p.ID, &p.Name, &p.Brand, &p.Category, &p.Price, &p.Stock, &p.Reviews, &p.Rating}
+	return []any{&p.ID, &p.Name, &p.Brand, &p.Category, &p.Price, &p.Stock, &p.Reviews, &p.Rating, &p.stars}
 }
 
 // A ProductQuery picks products. Its zero fields ask for nothing.

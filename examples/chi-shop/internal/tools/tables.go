@@ -54,6 +54,9 @@ func (s shop) sample(ctx context.Context, name string, rows int) (tableSample, e
 	if err != nil {
 		return tableSample{}, err
 	}
+	if !s.readsCustomers(ctx) {
+		table = table.Anonymized()
+	}
 	page, err := s.db.Read(ctx, table, nil, store.Filter{}, nil, store.Window{Limit: rows})
 	return tableSample{name, table.Fields, page.Records}, err
 }

@@ -18,7 +18,7 @@ import (
 func start(t *testing.T) (*store.DB, *mcp.ClientSession) {
 	t.Helper()
 	db := shoptest.Open(t)
-	return db, shoptest.Connect(t, tools.NewServer(db, &mcp.Implementation{Name: "shop"}))
+	return db, shoptest.Connect(t, tools.NewServer(db, &mcp.Implementation{Name: "shop"}, shoptest.Anyone))
 }
 
 func same(t *testing.T, what string, got, want []string) {

@@ -30,6 +30,9 @@ func refine(s *jsonschema.Schema, t reflect.Type) {
 		s.Type, s.Types = s.Types[1], nil
 	}
 	switch t.Kind() {
+	case reflect.Interface: // a value to compare a field with; some clients refuse a schema with no type
+		scalars := func() []*jsonschema.Schema { return []*jsonschema.Schema{{Type: "number"}, {Type: "string"}} }
+		s.AnyOf = append(scalars(), &jsonschema.Schema{Type: "array", Items: &jsonschema.Schema{AnyOf: scalars()}})
 	case reflect.Slice:
 		refine(s.Items, t.Elem())
 	case reflect.Struct:

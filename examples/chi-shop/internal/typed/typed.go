@@ -38,7 +38,7 @@ type Tool struct {
 func Add[In, Out any](server *mcp.Server, tool Tool, run func(context.Context, In) (Out, error)) {
 	schema := schemaFor[In]()
 	mcp.AddTool(server, &mcp.Tool{
-		Name: tool.Name, Title: tool.Title, Description: tool.Description, InputSchema: schema,
+		Name: tool.Name, Title: tool.Title, Description: tool.Description, InputSchema: schema, OutputSchema: schemaFor[Out](),
 		Annotations: &mcp.ToolAnnotations{
 			ReadOnlyHint: tool.Effect == Reads, IdempotentHint: tool.Effect == Reads,
 			DestructiveHint: new(tool.Effect == Overwrites), OpenWorldHint: new(false),
