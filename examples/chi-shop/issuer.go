@@ -4,11 +4,13 @@ import (
 	"context"
 
 	"github.com/go-chi/chi/v5"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpmount/mcpmount/examples/chi-shop/internal/access"
 	"github.com/mcpmount/mcpmount/examples/chi-shop/internal/web"
 	"github.com/mcpmount/mcpmount/oauth/authserver"
 	"github.com/mcpmount/mcpmount/oauth/authserver/sqlstore"
+	"github.com/mcpmount/mcpmount/reqctx"
 )
 
 // mountIssuer lets the shop's users sign MCP clients in. The signing key and
@@ -23,9 +25,10 @@ func (s *shop) mountIssuer(ctx context.Context, router chi.Router, site *web.Sit
 		return nil, err
 	}
 	issuer, err := authserver.New(authserver.Config{
+		Name:     "Hinamogu General Store",
 		Issuer:   s.url,
 		Resource: s.url + "/mcp",
-		Login:    authserver.AppLogin{Subject: site.SignedIn, PageURL: web.LoginURL, User: s.user},
+		Login:    authserver.AppLogin{Subject: site.SignedIn, PageURL: web.LoginURL, SwitchAccountURL: web.LoginURL, User: s.user},
 		Scopes: []authserver.Scope{
 			{Name: access.ScopeRead, Description: "Read what your role can see in the shop"},
 			{Name: access.ScopeWrite, Description: "Add reviews, and make the other changes that your role allows"},
@@ -48,6 +51,18 @@ func (s *shop) mountIssuer(ctx context.Context, router chi.Router, site *web.Sit
 	}
 	site.MountAccount(router, issuer)
 	return issuer, issuer.Mount(router)
+}
+
+// noteUses lets the page of a user's clients say when each last called.
+func noteUses(site *web.Site) mcp.Middleware {
+	return func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+			if who, ok := reqctx.PrincipalFrom(ctx); ok {
+				site.NoteUse(who.Subject, who.ClientID)
+			}
+			return next(ctx, method, req)
+		}
+	}
 }
 
 // user says what a user may give to a client. It is asked again for every token.

@@ -39,6 +39,7 @@ func (s *shop) mcpServer() *mcp.Server {
 func (s *shop) mount(ctx context.Context, router chi.Router) (*handlers.Endpoint, error) {
 	site := web.New(s.db, s.url, s.password, s.log)
 	site.Mount(router)
+	server := s.mcpServer()
 
 	cfg := handlers.EndpointConfig{
 		URL:       s.url + "/mcp",
@@ -58,9 +59,10 @@ func (s *shop) mount(ctx context.Context, router chi.Router) (*handlers.Endpoint
 		if err != nil {
 			return nil, err
 		}
+		server.AddReceivingMiddleware(noteUses(site))
 		cfg.OAuth = &oauth.Config{Issuer: s.url, Verifier: issuer, RequiredScopes: []string{access.ScopeRead}}
 	}
-	endpoint, err := handlers.NewEndpoint(gosdk.Handler(s.mcpServer(), &gosdk.Options{OnError: s.hideFailure}), cfg)
+	endpoint, err := handlers.NewEndpoint(gosdk.Handler(server, &gosdk.Options{OnError: s.hideFailure}), cfg)
 	if err != nil {
 		return nil, err
 	}

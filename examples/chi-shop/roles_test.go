@@ -230,3 +230,32 @@ func TestAnonymousFindsNoSideDoor(t *testing.T) {
 	}
 	shoptest.Refused(t, s, "read_records", `{"entity":"product"}`, "use one of: products, reviews")
 }
+
+func TestOnlyReadersOfCustomersLearnWhoWroteAReview(t *testing.T) {
+	t.Parallel()
+	for role, want := range map[string]bool{"anonymous": false, "staff": true} {
+		s := child(t, testkit.StatelessEra, "-role", role)
+		for _, a := range []attempt{{"read_records", `{"entity":"reviews"}`}, {"describe_entities", `{}`}} {
+			if answer := shoptest.Call[json.RawMessage](t, s, a.label, a.arguments); strings.Contains(string(answer), "customer_id") != want {
+				t.Errorf("%s, %s: %.300s", role, a.label, answer)
+			}
+		}
+		sample, err := s.ReadResource(t.Context(), &mcp.ReadResourceParams{URI: "table://reviews/sample"})
+		if shoptest.Must(t, err); strings.Contains(sample.Contents[0].Text, "customer_id") != want {
+			t.Errorf("%s, the sample: %.300s", role, sample.Contents[0].Text)
+		}
+		for _, a := range []attempt{
+			{"read_records", `"fields":["customer_id"]`},
+			{"read_records", `"filter":{"all":[{"field":"customer_id","op":"eq","value":1}]}`},
+			{"read_records", `"order_by":[{"field":"customer_id"}]`},
+			{"aggregate_records", `"measures":[{"function":"max","field":"customer_id"}]`},
+			{"aggregate_records", `"measures":[{"function":"count"}],"group_by":["customer_id"]`},
+		} {
+			if arguments := `{"entity":"reviews",` + a.arguments + `}`; want {
+				shoptest.Call[struct{}](t, s, a.label, arguments)
+			} else {
+				shoptest.Refused(t, s, a.label, arguments, `"customer_id"`)
+			}
+		}
+	}
+}

@@ -87,7 +87,7 @@ func (s *shop) serveHTTP(ctx context.Context, while func(context.Context) error)
 	}
 	// The endpoint's streams and slow calls outlive WriteTimeout by themselves.
 	server := &http.Server{
-		Handler: limitBodyWait(router), ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
+		Handler: limitBodyWait(s.pointToOwnName(router)), ReadHeaderTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
 	ctx, cancel := context.WithCancel(ctx)

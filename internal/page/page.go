@@ -30,6 +30,11 @@ func Protect(h http.Header) {
 	h.Set("X-Content-Type-Options", "nosniff")
 }
 
+// KeepInHistory lets the browser keep a page that answers a POST, for its Back
+// button alone. After [Protect] it has no copy, and shows an error of its own
+// instead. Such a page must hold nothing secret.
+func KeepInHistory(h http.Header) { h.Set("Cache-Control", "private, max-age=0") }
+
 // Templates are one package's built-in pages. They are safe for concurrent use.
 type Templates struct {
 	parsed func() *template.Template

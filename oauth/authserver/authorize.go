@@ -3,7 +3,6 @@ package authserver
 import (
 	"crypto/sha256"
 	"encoding/base64"
-	"html/template"
 	"net/http"
 	"net/url"
 	"slices"
@@ -33,30 +32,31 @@ type authorization struct {
 	NoRefresh  bool       `json:"no_refresh,omitzero"`
 }
 
+// requestURL returns a path and a query that make a's request again. The
+// consent pages of one request all have the same, whoever they were shown to.
+func (s *Server) requestURL(a *authorization) string {
+	scopes := a.Asked
+	if len(scopes) == 0 {
+		scopes = a.Scopes
+	}
+	if !a.NoRefresh {
+		scopes = append(slices.Clip(scopes), offlineAccess)
+	}
+	params := url.Values{
+		"response_type": {"code"}, "client_id": {a.ClientID}, "redirect_uri": {a.RedirectURI}, "state": {string(a.State)},
+		"code_challenge": {string(a.Challenge)}, "code_challenge_method": {"S256"}, "resource": {a.Resource}, "scope": {strings.Join(scopes, " ")},
+	}
+	return s.localURL(authorizePath) + "?" + tidyParams(params).Encode()
+}
+
 // authorize is the authorization endpoint. It stores nothing.
 func (s *Server) authorize(w http.ResponseWriter, r *http.Request) error {
 	// Until the client and its redirect URI are known good, errors stay on this
 	// page (RFC 6749, 4.1.2.1).
-	if len(r.URL.RawQuery) > maxQuery {
-		return &refusal{status: http.StatusRequestURITooLong, code: "invalid_request", text: "The query is over 8 KiB."}
-	}
-	params, err := parseParams(r.URL.RawQuery)
+	c, a, params, err := s.identifyRequest(r, r.URL.RawQuery)
 	if err != nil {
 		return err
 	}
-	noteParams(r.Context(), params)
-	if err := checkSingle(params, "client_id", "redirect_uri"); err != nil {
-		return err
-	}
-	c, err := s.findClient(r, params.Get("client_id"))
-	if err != nil {
-		return err
-	}
-	a := &authorization{ClientID: c.ID, ClientName: c.Name, ClientAuth: c.auth(), State: []byte(params.Get("state"))}
-	if a.RedirectURI, err = c.redirectURI(params.Get("redirect_uri"), s.cfg.RedirectSchemes); err != nil {
-		return err
-	}
-
 	if err = s.readAuthorization(params, c, a); err == nil {
 		r, err = s.requestInTenant(r, a.Resource)
 	}
@@ -68,14 +68,39 @@ func (s *Server) authorize(w http.ResponseWriter, r *http.Request) error {
 	}
 	// Anyone can register a client. If its errors were redirected without a click,
 	// this endpoint would be an open redirector (RFC 9700, 4.11.2).
-	name, loopback := destination(a.RedirectURI)
-	if c.trusted || loopback {
+	if _, loopback := destination(a.RedirectURI); c.trusted || loopback {
 		s.redirectError(w, r, a, err)
 		return nil
 	}
 	e := s.logRefusal(r, err)
-	writeErrorPage(w, e.status, errorPage{Code: e.code, Text: e.text, ReturnName: name, ReturnURL: template.URL(s.errorURL(a, e))})
+	stopped := s.stoppedPageFor(a, e)
+	if stopped.RestartURL != "" { // a may be only partly read
+		stopped.RestartURL = s.localURL(authorizePath) + "?" + params.Encode()
+	}
+	s.writeStopped(w, r, e, stopped)
 	return nil
+}
+
+// identifyRequest finds the client and the redirect URI of an authorization request's query.
+func (s *Server) identifyRequest(r *http.Request, query string) (*client, *authorization, url.Values, error) {
+	if len(query) > maxQuery {
+		return nil, nil, nil, &refusal{status: http.StatusRequestURITooLong, code: "invalid_request", text: "The query is over 8 KiB."}
+	}
+	params, err := parseParams(query)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	noteParams(r.Context(), params)
+	if err := checkSingle(params, "client_id", "redirect_uri"); err != nil {
+		return nil, nil, nil, err
+	}
+	c, err := s.findClient(r, params.Get("client_id"))
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	a := &authorization{ClientID: c.ID, ClientName: c.Name, ClientAuth: c.auth(), State: []byte(params.Get("state"))}
+	a.RedirectURI, err = c.redirectURI(params.Get("redirect_uri"), s.cfg.RedirectSchemes)
+	return c, a, params, err
 }
 
 // readAuthorization checks the rest of c's request, and adds it to a.

@@ -19,6 +19,9 @@ import (
 // consentTTL is how long a user has to decide, and then to sign in upstream.
 const consentTTL = 15 * time.Minute
 
+// browserCookie holds the random value that tells one browser from others.
+const browserCookie = "mcpmount-consent"
+
 // Consent is what a consent page shows. The page needs a form that posts to
 // Action, with Ticket in the field "ticket", and "allow" or "deny" in "decision".
 //
@@ -45,6 +48,9 @@ type Consent struct {
 	// User is the user's name. It is empty with a login at a provider, which signs
 	// the user in only after they consent.
 	User string
+	// SwitchAccountURL leads to a login as someone else, and then to a new consent
+	// page. It is empty without [AppLogin.SwitchAccountURL].
+	SwitchAccountURL string
 	// Provider is the host of that provider, or empty with an [AppLogin].
 	Provider string
 
@@ -98,26 +104,30 @@ func (s *Server) showConsent(w http.ResponseWriter, r *http.Request, page Consen
 	payload := base64.RawURLEncoding.EncodeToString(data)
 	page.Ticket = payload + "." + mac(s.keys[0].ticket, payload)
 
-	http.SetCookie(w, &http.Cookie{
-		Name: s.cookieName(), Value: browser, Path: "/", MaxAge: int(2 * consentTTL / time.Second),
-		Secure: s.issuer.Scheme == "https", HttpOnly: true, SameSite: http.SameSiteLaxMode,
-	})
+	s.setCookie(w, browserCookie, browser, 2*consentTTL)
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	return s.writeConsentPage(w, r, page)
 }
 
-// cookieName has the prefix that stops a sibling site from setting the cookie,
+func (s *Server) setCookie(w http.ResponseWriter, name, value string, life time.Duration) {
+	http.SetCookie(w, &http.Cookie{
+		Name: s.cookieName(name), Value: value, Path: "/", MaxAge: int(life / time.Second),
+		Secure: s.issuer.Scheme == "https", HttpOnly: true, SameSite: http.SameSiteLaxMode,
+	})
+}
+
+// cookieName adds the prefix that stops a sibling site from setting a cookie,
 // where browsers allow it.
-func (s *Server) cookieName() string {
+func (s *Server) cookieName(name string) string {
 	if s.issuer.Scheme == "https" {
-		return "__Host-mcpmount-consent"
+		return "__Host-" + name
 	}
-	return "mcpmount-consent"
+	return name
 }
 
 // browserID returns the random value that tells r's browser from others, or "".
 func (s *Server) browserID(r *http.Request) string {
-	if cookie, err := r.Cookie(s.cookieName()); err == nil && isRandomText(cookie.Value) {
+	if cookie, err := r.Cookie(s.cookieName(browserCookie)); err == nil && isRandomText(cookie.Value) {
 		return cookie.Value
 	}
 	return ""
@@ -132,37 +142,64 @@ func (s *Server) submitConsent(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	t, err := s.openTicket(r, form.Get("ticket"))
+	t, err := s.openTicket(form.Get("ticket"))
 	if err != nil {
 		return err
 	}
 	noteAuthorization(r.Context(), &t.Request)
 	switch form.Get("decision") {
 	case "allow":
-		return s.login.afterConsent(w, r, t)
+		err = s.allow(w, r, t)
 	case "deny":
-		s.redirectError(w, r, &t.Request, denied("The user did not allow it."))
-		return nil
+		err = s.deny(w, r, t)
+	default:
+		err = refuse("invalid_request", "The decision must be allow or deny.")
 	}
-	return refuse("invalid_request", "The decision must be allow or deny.")
+	if err != nil {
+		s.stop(w, r, &t.Request, err)
+	}
+	return nil
 }
 
-func (s *Server) openTicket(r *http.Request, text string) (*ticket, error) {
+// openTicket returns a ticket that this server signed, of any age and for any browser.
+func (s *Server) openTicket(text string) (*ticket, error) {
 	payload, signature, _ := strings.Cut(text, ".")
 	signed := slices.ContainsFunc(s.keys, func(k *key) bool { return hmac.Equal([]byte(signature), []byte(mac(k.ticket, payload))) })
 	data, err := base64.RawURLEncoding.DecodeString(payload)
 	t := new(ticket)
-	switch {
-	case !signed || err != nil || json.Unmarshal(data, t) != nil || t.Issuer != s.cfg.Issuer:
+	if !signed || err != nil || json.Unmarshal(data, t) != nil || t.Issuer != s.cfg.Issuer {
 		return nil, startAgain("This form is not one that this server made.").becausef("every replica needs the same Config.Issuer and Config.Keys")
-	case !time.Now().Before(t.Expires):
-		return nil, startAgain("This page was open for too long.")
-	case !t.Browser.matches(s.browserID(r)):
-		return nil, startAgain("This page was shown in another browser, or cookies are blocked.")
 	}
 	return t, nil
 }
 
-func startAgain(why string) *refusal {
-	return &refusal{status: http.StatusForbidden, code: "invalid_request", text: why + " Start again from your client."}
+// checkFresh refuses a ticket that has expired, or was shown in another browser than r's.
+func (s *Server) checkFresh(r *http.Request, t *ticket) error {
+	switch {
+	case !time.Now().Before(t.Expires):
+		return stale("This page was open for too long.")
+	case !t.Browser.matches(s.browserID(r)):
+		return stale("This page was shown in another browser, or cookies are blocked.")
+	}
+	return nil
+}
+
+func (s *Server) allow(w http.ResponseWriter, r *http.Request, t *ticket) error {
+	if err := s.checkFresh(r, t); err != nil {
+		return err
+	}
+	return s.login.afterConsent(w, r, t)
+}
+
+// deny takes a ticket of any age, since it gives nothing away.
+func (s *Server) deny(w http.ResponseWriter, r *http.Request, t *ticket) error {
+	if err := s.takeBackAllowed(r, &t.Request); err != nil {
+		return unavailable("You allowed this client before, and its access could not be ended now. Start again, and deny it once more.").because(err)
+	}
+	if !t.Browser.matches(s.browserID(r)) {
+		// Anyone can get a ticket for a client of their own, so this takes a click on a link.
+		return denied("The client was not allowed.")
+	}
+	s.redirectError(w, r, &t.Request, denied("The user did not allow it."))
+	return nil
 }

@@ -18,7 +18,7 @@ func TestConsentPage(t *testing.T) {
 	alice := authkit.NewApp(t).As(t, "alice")
 	alice.SignIn("scope", "read write") // consent is never remembered
 	page := alice.Authorize("scope", "read write")
-	wantText(t, page.Body, ">Desktop<", ">Alice<", ">127.0.0.1:7777<", authkit.Callback, authkit.Resource,
+	wantText(t, page.Body, ">Desktop<", ">shop.example<", ">Alice<", ">127.0.0.1:7777<", authkit.Callback, authkit.Resource,
 		"See your orders", "Write reviews in your name", "a program on this device", "operator has registered")
 
 	for _, reply := range []*authkit.Reply{page, alice.Authorize("client_id", "unknown")} {

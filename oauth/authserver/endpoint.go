@@ -31,6 +31,8 @@ type refusal struct {
 	// documentOutage says that a client's document could not be read, which
 	// says nothing about whether the client is still good.
 	documentOutage bool
+	// stale says that the sign-in could succeed if it were started again.
+	stale bool
 }
 
 func (e *refusal) Error() string { return e.code + ": " + e.text }
@@ -87,7 +89,10 @@ func (s *Server) pageHandler(method string, serve endpoint) http.Handler {
 		exchange.LimitBodyWait(w, r)
 		page.Protect(w.Header())
 		if e := s.run(w, r, method, serve); e != nil {
-			writeErrorPage(w, e.status, errorPage{Code: e.code, Text: e.text})
+			if e.status == http.StatusMethodNotAllowed { // "Use POST" means nothing to a user
+				e.text, e.stale = "This address is one step of a sign-in, and cannot be opened by itself. Start again from your client.", true
+			}
+			s.writeStopped(w, r, e, stoppedPage{})
 		}
 	})
 }
@@ -106,10 +111,14 @@ func (s *Server) run(w http.ResponseWriter, r *http.Request, method string, serv
 		return nil
 	}
 	e := s.logRefusal(r, err)
+	setRetryAfter(h, e)
+	return e
+}
+
+func setRetryAfter(h http.Header, e *refusal) {
 	if e.retryAfter > 0 {
 		h.Set("Retry-After", strconv.Itoa(int((e.retryAfter+time.Second-1)/time.Second)))
 	}
-	return e
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -38,6 +39,8 @@ func (s *Server) sendCode(w http.ResponseWriter, r *http.Request, a *authorizati
 		s.redirectError(w, r, a, err)
 		return
 	}
+	familyID, _, _ := strings.Cut(code, ".")
+	s.rememberAllowed(w, r, a, familyID)
 	seeOther(w, s.responseURL(a, url.Values{"code": {code}}))
 }
 

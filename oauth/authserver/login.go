@@ -20,8 +20,8 @@ type Login interface {
 }
 
 // AppLogin signs users in with the app's own session and login page. Its
-// functions are all required, and are called concurrently. Each has
-// [Config.HookTimeout] to return.
+// functions are called concurrently, and each has [Config.HookTimeout] to return.
+// Only SwitchAccountURL may be nil.
 type AppLogin struct {
 	// Subject returns the id of the user who is signed in to the app in this
 	// browser, or "" if nobody is. An id must never pass to another user.
@@ -29,6 +29,10 @@ type AppLogin struct {
 	// PageURL returns the URL of the login page. After the login, that page must
 	// send the browser on to returnTo, which is a path and a query on the issuer's host.
 	PageURL func(returnTo string) string
+	// SwitchAccountURL is like PageURL, for a page where a user who is signed in
+	// can sign in as someone else. If it is set, the consent page links to it, and a
+	// user who may not connect the client is offered it before the client is told.
+	SwitchAccountURL func(returnTo string) string
 	// User says what a user may hold now. It is asked for the consent page and
 	// again for every token. [ErrNoAccess] ends the grant, and any other error is
 	// a 503 that leaves it as it was.
@@ -64,8 +68,8 @@ type login interface {
 
 type appLogin struct {
 	AppLogin
-	server                     *Server
-	subjectCalls, pageURLCalls *callLimit
+	server                                     *Server
+	subjectCalls, pageURLCalls, switchURLCalls *callLimit
 }
 
 func (l AppLogin) bind(s *Server, f *faults.List) login {
@@ -78,7 +82,7 @@ func (l AppLogin) bind(s *Server, f *faults.List) login {
 	if l.User == nil {
 		f.Add("Login.User", "it is nil; return the scopes and roles that a user may hold")
 	}
-	return &appLogin{l, s, s.cfg.hookLimit("Login.Subject"), s.cfg.hookLimit("Login.PageURL")}
+	return &appLogin{l, s, s.cfg.hookLimit("Login.Subject"), s.cfg.hookLimit("Login.PageURL"), s.cfg.hookLimit("Login.SwitchAccountURL")}
 }
 
 func (l *appLogin) askConsent(w http.ResponseWriter, r *http.Request, c *client, a *authorization) error {
@@ -87,27 +91,45 @@ func (l *appLogin) askConsent(w http.ResponseWriter, r *http.Request, c *client,
 	if err != nil {
 		return fmt.Errorf("AppLogin.Subject: %w", err)
 	}
+	params, _ := parseParams(r.URL.RawQuery) // authorize has checked them
+	returnTo := s.localURL(authorizePath) + "?" + params.Encode()
 	if subject == "" {
-		params, _ := parseParams(r.URL.RawQuery) // authorize has checked them
-		returnTo := s.localURL(authorizePath) + "?" + params.Encode()
 		location, err := call(r.Context(), l.pageURLCalls, func(context.Context) (string, error) { return l.PageURL(returnTo), nil })
 		if err == nil {
 			http.Redirect(w, r, location, http.StatusSeeOther)
 		}
 		return err
 	}
+	switchURL, err := l.switchURL(r.Context(), returnTo)
+	if err != nil {
+		return err
+	}
 	user, scopes, err := s.allowedScopes(r.Context(), Identity{Subject: subject}, a)
+	if e, refused := errors.AsType[*refusal](err); refused && switchURL != "" {
+		stopped := s.stoppedPageFor(a, s.logRefusal(r, e))
+		stopped.SwitchAccountURL = switchURL
+		s.writeStopped(w, r, e, stopped)
+		return nil
+	}
 	if err != nil {
 		return err
 	}
 	page := s.consentFor(r.Context(), c, a)
-	page.User = cmp.Or(user.Name, subject)
+	page.User, page.SwitchAccountURL = cmp.Or(user.Name, subject), switchURL
 	page.Scopes = s.describe(scopes)
 	page.Withheld = slices.DeleteFunc(s.describe(a.Scopes), func(scope Scope) bool { return slices.Contains(scopes, scope.Name) })
 
 	shown := ticket{Request: *a, Subject: subject}
 	shown.Request.Scopes = scopes
 	return s.showConsent(w, r, page, &shown)
+}
+
+// switchURL returns the page at which the user can change account, or "" if the app has none.
+func (l *appLogin) switchURL(ctx context.Context, returnTo string) (string, error) {
+	if l.SwitchAccountURL == nil {
+		return "", nil
+	}
+	return call(ctx, l.switchURLCalls, func(context.Context) (string, error) { return l.SwitchAccountURL(returnTo), nil })
 }
 
 func (l *appLogin) afterConsent(w http.ResponseWriter, r *http.Request, t *ticket) error {
@@ -121,7 +143,7 @@ func (l *appLogin) afterConsent(w http.ResponseWriter, r *http.Request, t *ticke
 		return fmt.Errorf("AppLogin.Subject: %w", err)
 	}
 	if subject == "" || subject != t.Subject {
-		return startAgain("You have signed out or changed accounts since this page was shown.")
+		return stale("You have signed out or changed accounts since this page was shown.")
 	}
 	l.server.sendCode(w, r, &t.Request, Identity{Subject: subject})
 	return nil

@@ -2,7 +2,6 @@ package authserver
 
 import (
 	_ "embed" // for page.html
-	"html/template"
 	"net/http"
 
 	"github.com/mcpmount/mcpmount/internal/page"
@@ -13,12 +12,6 @@ var (
 	pageHTML string
 	pages    = page.NewTemplates(pageHTML)
 )
-
-type errorPage struct {
-	Code, Text string
-	ReturnName string
-	ReturnURL  template.URL // a checked redirect URI; html/template would reject an app's scheme in a string
-}
 
 // writeConsentPage writes the app's page, or else the built-in one.
 func (s *Server) writeConsentPage(w http.ResponseWriter, r *http.Request, c Consent) error {
@@ -35,8 +28,4 @@ func (s *Server) writeConsentPage(w http.ResponseWriter, r *http.Request, c Cons
 		whole.Send(w)
 	}
 	return err
-}
-
-func writeErrorPage(w http.ResponseWriter, status int, e errorPage) {
-	pages.Write(w, status, "error", e)
 }

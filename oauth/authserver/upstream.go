@@ -112,17 +112,19 @@ func (u *upstream) askConsent(w http.ResponseWriter, r *http.Request, c *client,
 }
 
 func (u *upstream) afterConsent(w http.ResponseWriter, r *http.Request, t *ticket) error {
-	if location, err := u.start(r, t); err != nil {
+	state := rand.Text()
+	if location, err := u.start(r, t, state); err != nil {
 		u.server.redirectError(w, r, &t.Request, err)
 	} else {
+		u.rememberRequest(w, state, &t.Request)
 		seeOther(w, location)
 	}
 	return nil
 }
 
 // start records a consent, and returns the provider's URL for the sign-in.
-func (u *upstream) start(r *http.Request, t *ticket) (string, error) {
-	ctx, state := r.Context(), rand.Text()
+func (u *upstream) start(r *http.Request, t *ticket, state string) (string, error) {
+	ctx := r.Context()
 	from, err := u.server.addressKey(r)
 	if err != nil {
 		return "", err
@@ -176,10 +178,11 @@ func (u *upstream) callback(w http.ResponseWriter, r *http.Request) error {
 	state := params.Get("state")
 	a, err := u.consumeSignIn(r, state)
 	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrConflict) {
-		return startAgain("This sign-in has expired or is already over.")
+		return u.expired(w, r, state)
 	} else if err != nil {
 		return err
 	}
+	u.forgetRequest(w, r, state)
 	u.underWay.release()
 	verifier, nonce := u.secrets(r, state)
 	who, err := call(r.Context(), u.calls, func(ctx context.Context) (Identity, error) { return u.redeem(ctx, params, verifier, nonce) })

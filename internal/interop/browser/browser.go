@@ -60,6 +60,17 @@ func Follow(ctx context.Context, t testing.TB, selectors ...string) {
 	}
 }
 
+// Back presses the Back button, and waits until the page before is shown. It
+// polls, since a page that the browser has kept whole fires no load event.
+func Back(ctx context.Context, t testing.TB) {
+	t.Helper()
+	Get(ctx, t, chromedp.Evaluate[bool](`window.leaving = true; addEventListener("pagehide", () => delete window.leaving); history.back(); true`))
+	testkit.Eventually(t, "the page before is shown", func() bool {
+		shown, err := chromedp.Run(ctx, chromedp.Evaluate[bool](`!window.leaving && document.readyState == "complete"`))
+		return err == nil && shown
+	})
+}
+
 // Get returns the result of an action, such as [chromedp.Text]. A failure stops the test.
 func Get[T any](ctx context.Context, t testing.TB, action chromedp.Action[T]) T {
 	t.Helper()

@@ -59,7 +59,13 @@ func (s shop) testPages(t *testing.T) {
 		clientName = "Editor <b>2</b>"
 		body       = "焦げつきません。<img src=x onerror=\"document.title='broken'\"> & <b>軽い</b>"
 	)
-	token := b.signIn(shop, clientName)
+	editor := b.register(shop, clientName)
+	b.open(editor)
+	b.logIn("clerk", "wrong")
+	b.sees("login", "The username or the password is wrong.", clientName)
+	b.logIn("clerk", "demo")
+	b.sees("consent", clientName, "clerk", "Add reviews")
+	token := b.allow(editor)
 	session := testkit.Connect(t, shop+"/mcp", testkit.StatelessEra, testkit.Sending(nil, "Authorization", "Bearer "+token), nil)
 	testkit.MustCall(t.Context(), t, session, "add_review", map[string]any{"product_id": productID, "customer_id": 1, "rating": 4, "body": body})
 	b.do(chromedp.Navigate(productURL))
@@ -70,7 +76,7 @@ func (s shop) testPages(t *testing.T) {
 	b.do(chromedp.EmulateViewport(360, 700))
 	b.sees("clients-narrow", "Revoke")
 	b.follow("button.danger")
-	b.sees("revoked", "No client is connected.")
+	b.sees("revoked", "Revoked: "+clientName, "No client is connected.")
 	if status := initialize(t, shop, token); status != http.StatusUnauthorized {
 		t.Errorf("a revoked client got %d", status)
 	}
@@ -78,29 +84,54 @@ func (s shop) testPages(t *testing.T) {
 	b.sees("catalog-narrow", "Sign in")
 }
 
-// signIn registers a client, takes clerk through the login and the consent, and returns the token.
-func (b tab) signIn(shop, clientName string) string {
+// A client has registered at the shop, and waits for its user on loopback.
+type client struct {
+	oauth2.Config
+	verifier string
+}
+
+func (b tab) register(shop, name string) *client {
 	b.Helper()
 	callback := testkit.Listen(b, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "Signed in.") })) + "/callback"
-	client, err := oauthex.RegisterClient(b.Context(), shop+"/oauth/register",
-		&oauthex.ClientRegistrationMetadata{ClientName: clientName, RedirectURIs: []string{callback}, TokenEndpointAuthMethod: "none"}, nil)
+	registered, err := oauthex.RegisterClient(b.Context(), shop+"/oauth/register",
+		&oauthex.ClientRegistrationMetadata{ClientName: name, RedirectURIs: []string{callback}, TokenEndpointAuthMethod: "none"}, nil)
 	must(b.T, err)
-	config := oauth2.Config{
-		ClientID: client.ClientID, RedirectURL: callback, Scopes: []string{"shop:read", "shop:write"},
+	return &client{Config: oauth2.Config{
+		ClientID: registered.ClientID, RedirectURL: callback, Scopes: []string{"shop:read", "shop:write"},
 		Endpoint: oauth2.Endpoint{AuthURL: shop + "/oauth/authorize", TokenURL: shop + "/oauth/token", AuthStyle: oauth2.AuthStyleInParams},
+	}}
+}
+
+// open starts a sign-in, as c does when it opens the browser.
+func (b tab) open(c *client) {
+	b.Helper()
+	c.verifier = oauth2.GenerateVerifier()
+	b.do(chromedp.Navigate(c.AuthCodeURL("state", oauth2.S256ChallengeOption(c.verifier))))
+}
+
+func (b tab) logIn(user, password string) {
+	b.Helper()
+	b.do(chromedp.SetValue("input[name=username]", user), chromedp.SendKeys("input[name=password]", password))
+	b.follow("#login")
+}
+
+// answer returns what the browser has brought to c's callback.
+func (b tab) answer(c *client) url.Values {
+	b.Helper()
+	at := browser.Get(b.ctx, b, chromedp.Location())
+	query, ok := strings.CutPrefix(at, c.RedirectURL+"?")
+	answer, err := url.ParseQuery(query)
+	if !ok || err != nil {
+		b.Fatalf("the browser is at %s", at)
 	}
-	verifier := oauth2.GenerateVerifier()
-	b.do(chromedp.Navigate(config.AuthCodeURL("state", oauth2.S256ChallengeOption(verifier))),
-		chromedp.SendKeys("input[name=username]", "clerk"), chromedp.SendKeys("input[name=password]", "wrong"))
-	b.follow("#login")
-	b.sees("login", "The username or the password is wrong.")
-	b.do(chromedp.SendKeys("input[name=password]", "demo"))
-	b.follow("#login")
-	b.sees("consent", clientName, "clerk", "Add reviews")
+	return answer
+}
+
+// allow answers the consent page, and returns c's token.
+func (b tab) allow(c *client) string {
+	b.Helper()
 	b.follow("button[value=allow]")
-	landed, err := url.Parse(browser.Get(b.ctx, b, chromedp.Location()))
-	must(b.T, err)
-	token, err := config.Exchange(b.Context(), landed.Query().Get("code"), oauth2.VerifierOption(verifier))
+	token, err := c.Exchange(b.Context(), b.answer(c).Get("code"), oauth2.VerifierOption(c.verifier))
 	must(b.T, err)
 	return token.AccessToken
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mcpmount/mcpmount/internal/interop/offline"
 	"github.com/mcpmount/mcpmount/internal/testkit"
 	"github.com/mcpmount/mcpmount/oauth/oauthtest"
 )
@@ -18,10 +19,14 @@ import (
 // A shop is the program and a database, which is seeded once for all the tests.
 type shop struct{ program, db string }
 
+func TestMain(m *testing.M) { offline.Main(m) }
+
 func TestShop(t *testing.T) {
 	t.Setenv("SHOP_PASSWORD", "")
 	s := shop{testkit.Build(t, "./examples/chi-shop"), filepath.Join(t.TempDir(), "shop.db")}
 	t.Run("pages", s.testPages)
+	t.Run("wrong turns", s.testWrongTurns)
+	t.Run("contrast", s.testContrast)
 	t.Run("the TypeScript SDK on stdio", s.testTypeScript)
 	t.Run("the Inspector", s.testInspector)
 	t.Run("replicas on Redis", s.testReplicas)
@@ -92,12 +97,22 @@ func (s shop) testReplicas(t *testing.T) {
 	}
 }
 
+// node returns a command that runs another maker's client, with a new home
+// folder, no other variable but PATH, and nothing but loopback in reach.
+func node(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	offline.Require(t)
+	cmd := testkit.Node(t, args...)
+	cmd.Env = []string{"HOME=" + t.TempDir(), "PATH=" + filepath.Dir(cmd.Path)}
+	return cmd
+}
+
 func (s shop) testTypeScript(t *testing.T) {
 	for role, want := range map[string]string{
 		"anonymous": `{"tools":5,"found":9,"orders":"Your role (anonymous) does not have the action \"read\" on customers."}`,
 		"staff":     `{"tools":11,"found":9,"orders":"customer0003@example.com"}`,
 	} {
-		cmd, log := testkit.Node(t, "shop/stdio.mjs", s.program, "-stdio", "-role", role, "-db", s.db), new(testkit.Buffer)
+		cmd, log := node(t, "shop/stdio.mjs", s.program, "-stdio", "-role", role, "-db", s.db), new(testkit.Buffer)
 		cmd.Stderr = log
 		got, err := cmd.Output()
 		if err != nil || strings.TrimSpace(string(got)) != want {
@@ -107,10 +122,11 @@ func (s shop) testTypeScript(t *testing.T) {
 }
 
 func (s shop) testInspector(t *testing.T) {
+	log := new(testkit.Buffer)
 	inspect := func(args ...string) string {
 		t.Helper()
-		cmd, log := testkit.Node(t, append([]string{"node_modules/.bin/mcp-inspector", "--cli"}, args...)...), new(testkit.Buffer)
-		cmd.Env, cmd.Stderr = append(cmd.Environ(), "HOME="+t.TempDir()), log
+		cmd := node(t, append([]string{"node_modules/.bin/mcp-inspector", "--cli"}, args...)...)
+		cmd.Stderr = log
 		out, err := cmd.Output()
 		if err != nil {
 			t.Fatalf("%v: %v\n%s", args, err, log)
@@ -120,10 +136,17 @@ func (s shop) testInspector(t *testing.T) {
 	url := s.serve(t, "-auth", "none") + "/mcp"
 	holds(t, inspect(url, "--method", "tools/call", "--tool-name", "search_products", "--tool-arg", "keyword=フライパン 24cm"), `"total": 9`)
 
+	own := s.serve(t) + "/mcp"
+	out, _ := node(t, "node_modules/.bin/mcp-inspector", "--cli", strings.Replace(own, "127.0.0.1", "localhost", 1), "--method", "tools/list").CombinedOutput()
+	holds(t, string(out), "Use "+own)
+
 	// --strict fails on a schema that the Inspector rates an error.
 	var list struct{ Tools []struct{} }
 	must(t, json.Unmarshal([]byte(inspect(s.program, "-stdio", "-role", "admin", "-db", s.db, "--", "--method", "tools/list", "--strict")), &list))
 	if len(list.Tools) != 17 {
 		t.Errorf("admin is offered %d tools, want 17", len(list.Tools))
+	}
+	if strings.Contains(strings.ToLower(log.String()), "warning") {
+		t.Errorf("the Inspector warns of the schemas:\n%.2000s", log)
 	}
 }

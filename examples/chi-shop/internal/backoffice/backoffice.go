@@ -80,8 +80,8 @@ func Add(server *mcp.Server, db *store.DB, offered func(context.Context, Use) bo
 }
 
 type office struct {
-	db      *store.DB
-	offered func(context.Context, Use) bool
+	db             *store.DB
+	offered        func(context.Context, Use) bool
 	readsCustomers func(context.Context) bool
 }
 

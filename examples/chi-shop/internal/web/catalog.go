@@ -2,6 +2,7 @@ package web
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"strconv"
 
@@ -33,10 +34,10 @@ func (s *Site) catalog(w http.ResponseWriter, r *http.Request) {
 	case errors.Is(err, store.ErrDatabase):
 		s.fail(w, r, err)
 	case err != nil:
-		s.render(w, r, http.StatusBadRequest, "message", "That search cannot be made", err.Error())
+		s.render(w, r, http.StatusBadRequest, "message", "That search cannot be made", toCatalog(err.Error()))
 	default:
 		page.pager = newPager(r, page.Total)
-		s.render(w, r, http.StatusOK, "catalog", "Products", page)
+		s.renderPaged(w, r, "catalog", "Products", page.pager, page)
 	}
 }
 
@@ -59,8 +60,19 @@ func (s *Site) product(w http.ResponseWriter, r *http.Request) {
 	case !found:
 		s.notFound(w, r)
 	default:
-		s.render(w, r, http.StatusOK, "product", product.Name, productPage{newPager(r, reviews.Total), product, reviews.Reviews})
+		p := newPager(r, reviews.Total)
+		s.renderPaged(w, r, "product", product.Name, p, productPage{p, product, reviews.Reviews})
 	}
+}
+
+// renderPaged renders one page of a list, unless the list ends before it.
+func (s *Site) renderPaged(w http.ResponseWriter, r *http.Request, name, title string, p pager, page any) {
+	if p.Number > p.Last {
+		text := fmt.Sprintf("There is no such page. This list ends at page %d.", p.Last)
+		s.render(w, r, http.StatusNotFound, "message", "Not found", messagePage{text, "Go to the last page", p.Previous})
+		return
+	}
+	s.render(w, r, http.StatusOK, name, title, page)
 }
 
 func pageNumber(r *http.Request) int {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/go-chi/chi/v5"
 
@@ -22,7 +23,8 @@ const base = "http://localhost"
 
 type site struct {
 	http.Handler
-	db *store.DB
+	db    *store.DB
+	pages *web.Site
 }
 
 func start(t *testing.T) site {
@@ -36,7 +38,8 @@ func start(t *testing.T) site {
 	shoptest.Must(t, err)
 	s.Mount(router)
 	s.MountAccount(router, issuer)
-	return site{router, db}
+	shoptest.Must(t, issuer.Mount(router))
+	return site{router, db, s}
 }
 
 func (s site) get(path, cookie string) testkit.Reply {
@@ -54,6 +57,37 @@ func (s site) post(path, form string, header ...string) testkit.Reply {
 	return testkit.Serve(s, r)
 }
 
+func holds(t *testing.T, r testkit.Reply, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(r.Body, part) {
+			t.Errorf("no %q in:\n%.3000s", part, r.Body)
+		}
+	}
+}
+
+func TestRatingIsRoundedOnce(t *testing.T) {
+	s := start(t)
+	for _, c := range []struct {
+		threes, fours int
+		want          string
+	}{{28, 5, "3.2"}, {23, 4, "3.1"}, {3, 1, "3.3"}, {1, 0, "3.0"}} { // the means are 3.152, 3.148, 3.25 and 3
+		shoptest.SQL(t, s.db, "DELETE FROM reviews WHERE product_id = 1")
+		for i := range c.threes + c.fours {
+			_, err := s.db.AddReview(t.Context(), 1, 1, int64(3+min(1, i/c.threes)), "a")
+			shoptest.Must(t, err)
+		}
+		holds(t, s.get("/products/1", ""), "★</span> "+c.want+" <")
+	}
+}
+
+func TestWrongMethodNamesTheRightOne(t *testing.T) {
+	s := start(t)
+	if get, post := s.post("/", "").Header.Get("Allow"), s.get("/account/clients/revoke", "").Header.Get("Allow"); get != "GET" || post != "POST" {
+		t.Errorf("got %q and %q", get, post)
+	}
+}
+
 func TestPages(t *testing.T) {
 	s := start(t)
 	_, err := s.db.AddReview(t.Context(), 1, 1, 2, `<script>alert("x")</script>`)
@@ -66,7 +100,13 @@ func TestPages(t *testing.T) {
 		{"/", 200, ">1,358<"},
 		{"/?page=57", 200, "Page 57 of 57"},
 		{"/?page=-3", 200, "Page 1 of 57"},
-		{"/?page=999999999999999999999", 200, `rel="prev" href="?page=57"`},
+		{"/?page=999999999999999999999", 404, `href="?page=57">Go to the last page`},
+		{"/?page=58", 404, "ends at page 57"},
+		{"/products/1?page=999", 404, "ends at page 1."},
+		{"/?q=nothing", 200, "Nothing matches"},
+		{"/logout", 200, "You are signed out."},
+		{"/account/clients/revoke", 405, "Nothing was done"},
+		{"/products/1", 200, `href="/login?next=%2Fproducts%2F1">Sign in`},
 		{"/?q=" + url.QueryEscape("炊飯器　オルゼリカ"), 200, "¥35,880"},
 		{"/?q=" + url.QueryEscape(`"><b>`), 200, `value="&#34;&gt;&lt;b&gt;"`},
 		{"/?category=%3Cb%3E", 400, "there is no category &#34;&lt;b&gt;&#34;"},
@@ -95,8 +135,9 @@ func TestLoginAndLogout(t *testing.T) {
 		t.Fatalf("the cookie %s does not sign clerk in", attributes)
 	}
 	for _, path := range []string{"/login", "/logout", "/account/clients/revoke"} {
-		s.post(path, "username=clerk&password=demo", "Cookie", cookie, "Sec-Fetch-Site", "cross-site").Want(t, http.StatusForbidden)
+		holds(t, s.post(path, "username=clerk&password=demo", "Cookie", cookie, "Sec-Fetch-Site", "cross-site").Want(t, http.StatusForbidden), "<h1>", "another site")
 	}
+	holds(t, s.get("/logout", cookie), "signed in as <b>clerk", `id="confirm"`)
 	s.post("/logout", "", "Cookie", cookie).Want(t, http.StatusSeeOther)
 	for _, r := range []testkit.Reply{s.get("/account/clients", cookie), s.post("/account/clients/revoke", "client_id=x", "Cookie", cookie)} {
 		if to := r.Header.Get("Location"); to != "/login?next=%2Faccount%2Fclients" {
@@ -124,7 +165,10 @@ func TestGuessesAreLimited(t *testing.T) {
 		for range 60 {
 			s.post("/login", "username=clerk&password=guess").Want(t, http.StatusForbidden)
 		}
-		s.post("/login", "username=clerk&password=demo").Want(t, http.StatusTooManyRequests)
+		r := s.post("/login", "username=clerk&password=demo&next=/products/1").Want(t, http.StatusTooManyRequests)
+		holds(t, r, "too many attempts", `name="next" value="/products/1"`)
+		time.Sleep(time.Minute + 2*time.Second) // as the page says
+		s.post("/login", "username=clerk&password=demo").Want(t, http.StatusSeeOther)
 	})
 }
 
@@ -132,7 +176,7 @@ func TestAFailureStaysInTheLog(t *testing.T) {
 	s := start(t)
 	shoptest.Must(t, s.db.Close())
 	for _, path := range []string{"/", "/products/1"} {
-		if r := s.get(path, "").Want(t, http.StatusInternalServerError); strings.Contains(r.Body, "sql") {
+		if r := s.get(path, "").Want(t, http.StatusInternalServerError); strings.Contains(r.Body, "sql") || !strings.Contains(r.Body, `<a href="/">`) {
 			t.Errorf("%s says %s", path, r.Body)
 		}
 	}
