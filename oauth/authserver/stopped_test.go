@@ -38,7 +38,7 @@ func wantReturnLink(t *testing.T, page *authkit.Reply, code string) {
 }
 
 func withSwitchAccount(c *authserver.Config) {
-	login := c.Login.(authserver.AppLogin)
+	login, _ := c.Login.(authserver.AppLogin)
 	login.SwitchAccountURL = func(returnTo string) string { return "/switch?next=" + url.QueryEscape(returnTo) }
 	c.Login = login
 }

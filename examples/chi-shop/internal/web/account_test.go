@@ -38,8 +38,8 @@ func (u user) register(name string) string {
 	return u.Register(`{"client_name":"` + name + `","token_endpoint_auth_method":"none","redirect_uris":["` + authkit.Callback + `"]}`).JSON.ClientID
 }
 
-func (u user) connect(name string) (id, refresh string) {
-	id = u.register(name)
+func (u user) connectNotes() (id, refresh string) {
+	id = u.register("Notes")
 	_, refresh = u.SignIn("client_id", id)
 	return id, refresh
 }
@@ -77,8 +77,8 @@ func TestChangingAccountEndsTheOldLogin(t *testing.T) {
 
 func TestRevokeSaysWhatHappened(t *testing.T) {
 	u := start(t).as(t, "clerk")
-	id, refresh := u.connect("Notes")
-	u.connect("Notes")
+	id, refresh := u.connectNotes()
+	u.connectNotes()
 	label := "Notes (id …" + id[len(id)-6:] + ")"
 	revoke := func(changes ...string) testkit.Reply {
 		return u.page(u.Post("/account/clients/revoke", authkit.Params(append([]string{"client_id", id, "user", "clerk", "label", label}, changes...)...)))
@@ -107,8 +107,8 @@ func TestClientsShowTheirLastUse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t)
 		u := s.as(t, "clerk")
-		used, _ := u.connect("Notes")
-		idle, _ := u.connect("Notes")
+		used, _ := u.connectNotes()
+		idle, _ := u.connectNotes()
 		time.Sleep(90 * time.Second)
 		s.pages.NoteUse("clerk", used)
 		s.pages.NoteUse("manager", idle)

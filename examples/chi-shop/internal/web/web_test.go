@@ -31,7 +31,7 @@ func start(t *testing.T) site {
 	t.Helper()
 	db, router := shoptest.Open(t), chi.NewRouter()
 	s := web.New(db, base, "demo", testkit.Quiet)
-	issuer, err := authserver.New(authserver.Config{Issuer: base, Resource: base + "/mcp", Login: authserver.AppLogin{
+	issuer, err := authserver.New(authserver.Config{Issuer: base, Resource: base + "/mcp", Logger: testkit.Quiet, Login: authserver.AppLogin{
 		Subject: s.SignedIn, PageURL: web.LoginURL,
 		User: func(context.Context, string) (authserver.User, error) { return authserver.User{}, nil },
 	}})
