@@ -20,9 +20,12 @@ func (s *shop) mountIssuer(ctx context.Context, router chi.Router, site *web.Sit
 	if err != nil {
 		return nil, err
 	}
-	grants, err := sqlstore.Open(ctx, s.db.Writer())
-	if err != nil {
+	if s.records, err = sqlstore.Open(ctx, s.db.Writer()); err != nil {
 		return nil, err
+	}
+	var machines []authserver.Machine
+	if s.robotSecret != "" {
+		machines = []authserver.Machine{{ID: "robot", Secret: s.robotSecret, Roles: []string{"staff"}, Scopes: []string{access.ScopeRead}}}
 	}
 	issuer, err := authserver.New(authserver.Config{
 		Name:     "Hinamogu General Store",
@@ -33,6 +36,7 @@ func (s *shop) mountIssuer(ctx context.Context, router chi.Router, site *web.Sit
 			{Name: access.ScopeRead, Description: "Read what your role can see in the shop"},
 			{Name: access.ScopeWrite, Description: "Add reviews, and make the other changes that your role allows"},
 		},
+		Machines:        machines,
 		RedirectSchemes: []string{"claude", "cursor", "vscode", "vscode-insiders"},
 		// With no documents on offer, Claude Code, Codex and Copilot CLI register
 		// themselves, and so the shop needs no way out to the internet.
@@ -43,7 +47,7 @@ func (s *shop) mountIssuer(ctx context.Context, router chi.Router, site *web.Sit
 		InsecureLongRefreshGrace: s.insecureGrace,
 
 		Keys:   [][]byte{key},
-		Store:  grants,
+		Store:  s.records,
 		Logger: s.log,
 	})
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/mcpmount/mcpmount/handlers/gosdk"
 	"github.com/mcpmount/mcpmount/mcpmw"
 	"github.com/mcpmount/mcpmount/oauth"
+	"github.com/mcpmount/mcpmount/oauth/authserver"
 	"github.com/mcpmount/mcpmount/ratelimit"
 	"github.com/mcpmount/mcpmount/reqctx"
 	"github.com/mcpmount/mcpmount/sessions"
@@ -49,18 +50,26 @@ func (s *shop) mount(ctx context.Context, router chi.Router) (*handlers.Endpoint
 		Streams:   mcpmw.StreamsConfig{MaxListenAge: 12 * time.Hour}, // Copilot CLI takes a listen's end for a sign-out
 		Logger:    s.log,
 	}
+	var issuer *authserver.Server
 	switch {
 	case s.local != nil: // -stdio, or -auth none
 		cfg.Identify = func(*http.Request) (reqctx.Principal, error) { return *s.local, nil }
 	case s.issuer != "": // an outside identity provider
 		cfg.OAuth = &oauth.Config{Issuer: s.issuer, RequiredScopes: []string{access.ScopeRead}}
 	default: // the shop's own users, through its own login page
-		issuer, err := s.mountIssuer(ctx, router, site)
-		if err != nil {
+		var err error
+		if issuer, err = s.mountIssuer(ctx, router, site); err != nil {
 			return nil, err
 		}
 		server.AddReceivingMiddleware(noteUses(site))
 		cfg.OAuth = &oauth.Config{Issuer: s.url, Verifier: issuer, RequiredScopes: []string{access.ScopeRead}}
+	}
+	if s.approve {
+		gate, err := s.mountApproval(router, site, issuer)
+		if err != nil {
+			return nil, err
+		}
+		cfg.Inner = append(cfg.Inner, gate.Middleware)
 	}
 	endpoint, err := handlers.NewEndpoint(gosdk.Handler(server, &gosdk.Options{OnError: s.hideFailure}), cfg)
 	if err != nil {

@@ -21,20 +21,24 @@ const (
 	authNone  = "none"
 )
 
-// passwordVariable names the demo users' password, which no flag carries since other users can read flags.
-const passwordVariable = "SHOP_PASSWORD"
+// These variables hold secrets, which no flag carries since other users can read flags.
+const (
+	passwordVariable = "SHOP_PASSWORD"     // the demo users'
+	robotVariable    = "SHOP_ROBOT_SECRET" // that of the machine client "robot"
+)
 
 type options struct {
 	addr, url, auth, issuer  string
 	dbPath, accessPath       string
 	redisURL, role, password string
+	robotSecret              string
 	rate, maxSessions        int
 	idle                     time.Duration
 	tokenTTL, refreshGrace   time.Duration
 	logLevel                 slog.Level
 
-	clientDocuments, insecureGrace bool
-	stdio, smoke, tools, validate  bool
+	clientDocuments, insecureGrace, approve bool
+	stdio, smoke, tools, validate           bool
 }
 
 // parseOptions reads the command line. It exits at -h, or at a flag that it does not know.
@@ -55,6 +59,7 @@ func parseOptions(args []string) (options, error) {
 	flags.DurationVar(&o.refreshGrace, "refresh-grace", 0, "how long the previous refresh token still works (default: a third of -token-ttl, at most 5m)")
 	flags.BoolVar(&o.insecureGrace, "insecure-refresh-grace", false, "allow a -refresh-grace of -token-ttl or more, which hides the use of a stolen refresh token")
 	flags.BoolVar(&o.clientDocuments, "client-documents", false, "accept a client whose id is a URL, and fetch that URL from the internet")
+	flags.BoolVar(&o.approve, "approve", false, "make a deletion or a cancellation wait until its user allows it on a page of the shop")
 	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "the `level`: debug, info, warn or error")
 	flags.BoolVar(&o.stdio, "stdio", false, "serve MCP on standard input and output, and open no port")
 	flags.StringVar(&o.role, "role", "anonymous", "the `role` of the caller, with -stdio")
@@ -101,7 +106,7 @@ func (o *options) checkMode(given []string) error {
 		on    bool
 		flags []string // its own, and then those that it takes
 	}{
-		{o.stdio, []string{"stdio", "role", "access", "db", "rate", "log-level"}},
+		{o.stdio, []string{"stdio", "role", "access", "db", "rate", "approve", "log-level"}},
 		{o.smoke, []string{"smoke", "addr", "access", "redis", "rate", "max-sessions", "idle", "log-level"}},
 		{o.tools, []string{"tools", "access"}},
 		{o.validate, []string{"validate", "access"}},
@@ -124,7 +129,7 @@ func (o *options) checkLimits() error {
 
 // checkIssuerFlags checks the flags of the shop's own authorization server.
 func (o *options) checkIssuerFlags(given []string) error {
-	for _, name := range []string{"token-ttl", "refresh-grace", "insecure-refresh-grace", "client-documents"} {
+	for _, name := range []string{"token-ttl", "refresh-grace", "insecure-refresh-grace", "client-documents", "approve"} {
 		if slices.Contains(given, name) && (o.issuer != "" || o.auth == authNone) {
 			return fmt.Errorf("-%s is for the shop's own sign-in, so it does not go with -issuer or -auth none", name)
 		}
@@ -162,7 +167,7 @@ func (o *options) settleAddress() error {
 	return nil
 }
 
-// settleAuth sets the password, if the shop has a login.
+// settleAuth sets the secrets, if the shop has a login.
 func (o *options) settleAuth() error {
 	switch {
 	case o.auth != authOAuth && o.auth != authNone:
@@ -175,6 +180,9 @@ func (o *options) settleAuth() error {
 		return nil
 	case os.Getenv(passwordVariable) == "" && !o.onLoopback():
 		return fmt.Errorf("other machines can reach the shop, so set %s to a password of your own for its demo users", passwordVariable)
+	}
+	if o.robotSecret = strings.TrimSpace(os.Getenv(robotVariable)); o.robotSecret != "" && len(o.robotSecret) < 22 {
+		return fmt.Errorf("%s needs 22 or more random characters, as from: openssl rand -hex 16", robotVariable)
 	}
 	o.password = cmp.Or(os.Getenv(passwordVariable), "demo")
 	return nil

@@ -33,6 +33,7 @@ func TestMain(m *testing.M) {
 		panic(fmt.Sprintf("%v\n%s", err, out))
 	}
 	_ = os.Unsetenv("SHOP_PASSWORD")
+	_ = os.Unsetenv("SHOP_ROBOT_SECRET")
 	m.Run()
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/mcpmount/mcpmount/examples/chi-shop/internal/seed"
 	"github.com/mcpmount/mcpmount/examples/chi-shop/internal/store"
 	"github.com/mcpmount/mcpmount/handlers/gosdk"
+	"github.com/mcpmount/mcpmount/oauth/authserver"
 	"github.com/mcpmount/mcpmount/ratelimit"
 	"github.com/mcpmount/mcpmount/ratelimit/redislimit"
 	"github.com/mcpmount/mcpmount/reqctx"
@@ -28,6 +29,8 @@ type shop struct {
 	db     *store.DB
 	// local is the principal of every caller when there is no sign-in, and otherwise nil.
 	local *reqctx.Principal
+	// records keeps grants and approvals in db. It is nil unless the shop signs clients in itself.
+	records authserver.Store
 
 	// These are nil without -redis, which leaves the counts in memory.
 	redis          *redis.Client
