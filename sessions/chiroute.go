@@ -43,19 +43,43 @@ func (r *route) save(key any, state chiContext) {
 }
 
 // cloneRouteState returns a copy of chi's state for a request of this method, or
-// nil if state has no Clone method.
+// nil if state is of some other kind.
 func cloneRouteState(state any, method string) any {
-	clone := reflect.ValueOf(state).MethodByName("Clone")
-	if !clone.IsValid() || clone.Type() != reflect.FuncOf(nil, []reflect.Type{reflect.TypeOf(state)}, false) {
+	original := reflect.ValueOf(state)
+	var copied reflect.Value
+	switch clone := original.MethodByName("Clone"); {
+	case clone.IsValid() && clone.Type() == reflect.FuncOf(nil, []reflect.Type{original.Type()}, false):
+		copied = clone.Call(nil)[0]
+	case original.Kind() == reflect.Pointer && !original.IsNil() && original.Type().Elem().PkgPath() == "github.com/go-chi/chi/v5":
+		copied = reflect.New(original.Type().Elem())
+		copied.Elem().Set(original.Elem())
+		detach(copied.Elem())
+	default:
 		return nil
 	}
-	copied := clone.Call(nil)[0]
 	if fields := reflect.Indirect(copied); fields.Kind() == reflect.Struct {
 		if field := fields.FieldByName("RouteMethod"); field.CanSet() && field.Kind() == reflect.String {
 			field.SetString(method)
 		}
 	}
 	return copied.Interface()
+}
+
+// detach does for chi before v5.4.0 what Clone does since: it gives a copy of the
+// state slices of its own, and drops the request's context. That takes in unexported
+// fields, by which a mounted router finds its path. Those versions will not change.
+func detach(state reflect.Value) {
+	for _, field := range state.Fields() {
+		field = reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
+		switch {
+		case field.Kind() == reflect.Struct:
+			detach(field)
+		case field.Kind() == reflect.Slice:
+			field.Set(reflect.AppendSlice(reflect.Zero(field.Type()), field))
+		case field.Type() == reflect.TypeFor[context.Context]():
+			field.SetZero()
+		}
+	}
 }
 
 // stop ends the watch. A handler may keep the context, and chi reuses the state

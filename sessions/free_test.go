@@ -49,6 +49,12 @@ func TestSessionsAreFreedInsideAnyHandler(t *testing.T) {
 			router.Handle("/mcp", h)
 			return router
 		},
+		"chi's With in front of a mounted router": func(_ *testing.T, h http.Handler, piece testkit.Middleware) http.Handler {
+			router, mounted := chi.NewRouter(), chi.NewRouter()
+			mounted.Handle("/mcp", h)
+			router.With(piece).Mount("/", mounted)
+			return router
+		},
 		"chi's Use in a sub-router": func(_ *testing.T, h http.Handler, piece testkit.Middleware) http.Handler {
 			router := chi.NewRouter()
 			router.Route("/mcp", func(r chi.Router) {

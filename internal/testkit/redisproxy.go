@@ -81,8 +81,14 @@ type ScriptClient struct {
 
 // EvalSha reports that the script is not cached, so that go-redis calls Eval.
 func (*ScriptClient) EvalSha(context.Context, string, []string, ...any) *redis.Cmd {
-	return redis.NewCmdResult(nil, redis.ErrNoScript)
+	return redis.NewCmdResult(nil, noScriptError{})
 }
+
+// noScriptError stands for redis.ErrNoScript, which older versions of go-redis lack.
+type noScriptError struct{}
+
+func (noScriptError) Error() string { return "NOSCRIPT No matching script. Please use EVAL." }
+func (noScriptError) RedisError()   {}
 
 // Eval calls Run.
 func (c *ScriptClient) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {

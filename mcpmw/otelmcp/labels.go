@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
-	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
 
 	"github.com/mcpmount/mcpmount/internal/message"
 	"github.com/mcpmount/mcpmount/internal/pattern"
@@ -20,23 +19,23 @@ const other = "_OTHER"
 
 // labels returns the bounded attributes that are known before the answer.
 func (op *operation) labels(m *message.Message) []attribute.KeyValue {
-	attrs := append(make([]attribute.KeyValue, 0, 12), semconv.McpMethodNameKey.String(methodLabel(m.Method)))
+	attrs := append(make([]attribute.KeyValue, 0, 12), keyMethod.String(methodLabel(m.Method)))
 	if m.Method == message.MethodCallTool {
-		attrs = append(attrs, semconv.GenAIOperationNameExecuteTool)
+		attrs = append(attrs, keyOperation.String("execute_tool"))
 	}
 	switch version := message.Header(op.request.Header, message.HeaderVersion); version {
 	case "2025-03-26", "2025-06-18", "2025-11-25", message.StatelessVersion:
-		attrs = append(attrs, semconv.McpProtocolVersion(version))
+		attrs = append(attrs, keyMCPVersion.String(version))
 	}
 	switch {
 	case op.x.Local:
-		return append(attrs, semconv.NetworkTransportPipe)
+		return append(attrs, keyTransport.String("pipe"))
 	case op.request.ProtoMajor == 1:
-		attrs = append(attrs, semconv.NetworkTransportTCP, semconv.NetworkProtocolVersion("1."+strconv.Itoa(min(op.request.ProtoMinor, 1))))
+		attrs = append(attrs, keyTransport.String("tcp"), keyProtocolVersion.String("1."+strconv.Itoa(min(op.request.ProtoMinor, 1))))
 	case op.request.ProtoMajor == 2:
-		attrs = append(attrs, semconv.NetworkTransportTCP, semconv.NetworkProtocolVersion("2"))
+		attrs = append(attrs, keyTransport.String("tcp"), keyProtocolVersion.String("2"))
 	}
-	return append(attrs, semconv.NetworkProtocolName("http"))
+	return append(attrs, keyProtocol.String("http"))
 }
 
 // methodLabel returns method if MCP lets a client send it, and otherwise "_OTHER".
@@ -58,9 +57,9 @@ func methodLabel(method string) string {
 func nameKey(m *message.Message) attribute.Key {
 	switch m.Method {
 	case message.MethodCallTool:
-		return semconv.GenAIToolNameKey
+		return keyTool
 	case message.MethodGetPrompt:
-		return semconv.GenAIPromptNameKey
+		return keyPrompt
 	}
 	return ""
 }
@@ -93,12 +92,12 @@ func (t *Telemetry) outcomeLabels(e mcpmw.Event) (attrs []attribute.KeyValue, fa
 		if errorType = other; e.Outcome == mcpmw.OutcomeRefused || isDefinedCode(e.Code) {
 			errorType = strconv.Itoa(e.Code)
 		}
-		attrs = append(attrs, semconv.RPCResponseStatusCode(errorType))
+		attrs = append(attrs, keyStatusCode.String(errorType))
 	}
 	if isCallersFault(e.Code) {
 		return attrs, false
 	}
-	return append(attrs, semconv.ErrorTypeKey.String(errorType)), true
+	return append(attrs, keyErrorType.String(errorType)), true
 }
 
 // isCallersFault reports whether code is one that the conventions exclude from a

@@ -12,7 +12,6 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
-	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/mcpmount/mcpmount/internal/exchange"
@@ -77,11 +76,11 @@ func (op *operation) start() {
 	}
 	switch m.Method {
 	case message.MethodReadResource, message.MethodSubscribe, message.MethodUnsubscribe:
-		attrs = append(attrs, semconv.McpResourceURI(message.Clip(m.Name)))
+		attrs = append(attrs, keyResource.String(message.Clip(m.Name)))
 	}
 	if id := m.ID; id != "" {
 		_ = json.Unmarshal([]byte(m.ID), &id) // a string loses its quotes, and a number stays as it is
-		attrs = append(attrs, semconv.JSONRPCRequestID(message.Clip(id)))
+		attrs = append(attrs, keyRequestID.String(message.Clip(id)))
 	}
 	op.started, op.span = t.tracer.Start(ctx, op.spanName(m), trace.WithSpanKind(trace.SpanKindServer),
 		trace.WithTimestamp(op.arrived), trace.WithLinks(links...), trace.WithAttributes(attrs...))
@@ -126,7 +125,7 @@ func (op *operation) end(e mcpmw.Event) {
 	labels = append(labels, outcome...)
 	op.span.SetAttributes(outcome...)
 	if e.Code != 0 {
-		op.span.SetAttributes(semconv.RPCResponseStatusCode(strconv.Itoa(e.Code)))
+		op.span.SetAttributes(keyStatusCode.String(strconv.Itoa(e.Code)))
 	}
 	if failed {
 		op.span.SetStatus(codes.Error, string(e.Outcome))

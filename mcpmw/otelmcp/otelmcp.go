@@ -12,8 +12,6 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
-	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
-	"go.opentelemetry.io/otel/semconv/v1.41.0/mcpconv"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/mcpmount/mcpmount/internal/exchange"
@@ -66,15 +64,15 @@ func New(cfg Config) (*Telemetry, error) {
 	if err := f.Err(); err != nil {
 		return nil, err
 	}
-	meter := cmp.Or(cfg.MeterProvider, otel.GetMeterProvider()).Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))
-	duration, err := mcpconv.NewServerOperationDuration(meter,
+	meter := cmp.Or(cfg.MeterProvider, otel.GetMeterProvider()).Meter(scope, metric.WithSchemaURL(schemaURL))
+	duration, err := meter.Float64Histogram(durationName, metric.WithUnit("s"), metric.WithDescription(durationDescription),
 		metric.WithExplicitBucketBoundaries(0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300))
 	if err != nil {
 		return nil, fmt.Errorf("otelmcp: Config.MeterProvider: making the histogram: %w", err)
 	}
 	t := &Telemetry{
-		tracer:   cmp.Or(cfg.TracerProvider, otel.GetTracerProvider()).Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
-		duration: duration.Inst(),
+		tracer:   cmp.Or(cfg.TracerProvider, otel.GetTracerProvider()).Tracer(scope, trace.WithSchemaURL(schemaURL)),
+		duration: duration,
 		meta:     propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{}),
 		readBody: cfg.ReadBody, log: cfg.Logger,
 	}
