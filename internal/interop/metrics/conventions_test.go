@@ -47,7 +47,7 @@ func TestOtelmcpUsesTheNamesOfSemconv(t *testing.T) {
 		semconv.McpMethodNameToolsCall, semconv.McpProtocolVersion(testkit.SessionEra), semconv.McpResourceURI("note:1"),
 		semconv.GenAIOperationNameExecuteTool, semconv.GenAIToolName("fail"), semconv.GenAIPromptName("greet"),
 		semconv.NetworkTransportTCP, semconv.NetworkProtocolName("http"), semconv.NetworkProtocolVersion("1.1"),
-		semconv.JSONRPCRequestID("1"), semconv.RPCResponseStatusCode("-32602"), semconv.ErrorTypeKey.String("tool_error"),
+		semconv.JSONRPCRequestID("7"), semconv.RPCResponseStatusCode("-32602"), semconv.ErrorTypeKey.String("tool_error"),
 	} {
 		if !slices.Contains(got, want) {
 			t.Errorf("no span has %s=%s", want.Key, want.Value.AsString())
