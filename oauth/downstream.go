@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 
 	"golang.org/x/oauth2"
 
@@ -62,6 +63,7 @@ type signIn struct {
 	token  string
 	caller *exchange.Caller
 	tenant *exchange.Tenant // may be nil
+	from   netip.Addr
 }
 
 // keepSignIn leaves s for x's tools. Behind a function, no printing of a context,
@@ -104,7 +106,7 @@ func (s *tokenSource) Token() (*oauth2.Token, error) {
 
 func (s *tokenSource) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx := r.Context()
-	if ctx.Done() == nil {
+	if ctx == context.Background() {
 		ctx = s.ctx
 	}
 	got, err := s.tokenFor(ctx, r)

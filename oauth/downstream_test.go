@@ -395,3 +395,23 @@ func ExampleClient() {
 	})).ServeHTTP(httptest.NewRecorder(), r)
 	// Output: billing got a token: true, <nil> after 1 exchange
 }
+
+func TestARequestKeepsAContextOfItsOwn(t *testing.T) {
+	f := setUp(t, calling(oauth.Target{URL: billingURL, ClientID: "mcp", ClientSecret: "s3cr3t", Transport: serving(describe).Transport}))
+	ctx, hangUp := context.WithCancel(f.tool(f.mint()))
+	hangUp()
+	resp, err := must(oauth.Client(ctx, "billing")).Do(must(http.NewRequestWithContext(context.WithoutCancel(ctx), http.MethodPost, billingURL, nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	if _, err := fetch(ctx, billingURL); !errors.Is(err, context.Canceled) {
+		t.Errorf("a request with no context outlived its tool: %v", err)
+	}
+}
+
+func TestAMachineReachesTheServiceAsAMachine(t *testing.T) {
+	issuer := oauthtest.NewIssuerAt(issuerURL)
+	f := setUpWith(t, issuer, calling(billingAt(t, issuer)))
+	wantFetch(f.tool(issuer.Mint(oauthtest.Token{Audience: resource, Subject: "robot", ClientID: "robot"})), t, "200 sub= client=robot")
+}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -51,7 +50,7 @@ func (t *target) token(ctx context.Context, s *signIn) (*heldToken, error) {
 	if err != nil {
 		return nil, t.explain(ctx, s, err)
 	}
-	held, err := calls.Do(ctx, key.at(t.name), netip.Addr{}, func(ctx context.Context) (*heldToken, error) {
+	held, err := calls.Do(ctx, key.at(t.name), s.from, func(ctx context.Context) (*heldToken, error) {
 		if held := t.tokens.get(key); held != nil { // another exchange has just ended
 			return held, nil
 		}
@@ -90,6 +89,8 @@ func (t *target) wayFor(s *signIn) (obtainer, *lookup.Group[digest, *heldToken],
 		return nil, nil, &downstreamError{ErrExchangeRefused, "Your token expired while this call was running. Call the tool again.", nil}
 	case isKey:
 		return nil, nil, t.notForCaller(errors.New("an API key cannot be exchanged"))
+	case issuer == "":
+		return nil, nil, t.notForCaller(errors.New("the caller has no issuer; have the Verifier set Principal.Issuer"))
 	case t.Delegator != nil:
 		return func(ctx context.Context) (string, time.Time, error) { return t.delegate(ctx, s) }, t.calls, nil
 	case t.endpoint != nil && issuer == t.endpoint.issuer:

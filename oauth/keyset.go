@@ -85,7 +85,7 @@ func (ks *keySet) verify(ctx context.Context, t *signedToken, from netip.Addr) (
 	arrived := time.Now()
 	s := ks.usableState(arrived)
 	if s != nil {
-		if signatureErr = checkSignature(s.keys, t); signatureErr == nil {
+		if signatureErr = ks.checkSignature(s, t); signatureErr == nil {
 			return s.version, nil
 		}
 		ks.fetch(s, true) // the issuer may have a new key
@@ -98,7 +98,7 @@ func (ks *keySet) verify(ctx context.Context, t *signedToken, from netip.Addr) (
 		return digest{}, latest.err
 	}
 	if latest != s {
-		signatureErr = checkSignature(latest.keys, t)
+		signatureErr = ks.checkSignature(latest, t)
 	}
 	// A 401 makes a client sign in again, so it is only for a token that a newer key set could not save.
 	fetchedSinceArrival := latest != s && !latest.fetchedAt.Before(arrived)
@@ -113,6 +113,13 @@ func (ks *keySet) verify(ctx context.Context, t *signedToken, from netip.Addr) (
 		return digest{}, fmt.Errorf("%w; one of its keys was skipped: %w", signatureErr, latest.skipped)
 	}
 	return digest{}, signatureErr
+}
+
+func (ks *keySet) checkSignature(s *keyState, t *signedToken) error {
+	if ks.source.client.maxKeys > 0 { // the issuer is a customer's
+		return checkSignature(jwk.Few(s.keys, t.keyID, t.algorithm), t)
+	}
+	return checkSignature(s.keys, t)
 }
 
 // issuedBefore reports whether t says that it is older than a moment, by more
@@ -188,7 +195,7 @@ func (ks *keySet) load(ctx context.Context, last *keyState) *keyState {
 	text, err := ks.downloads.Do(ctx, struct{}{}, netip.Addr{}, ks.source.get)
 	if err == nil {
 		keys, skipped := jwk.ParseSet(text)
-		if most := ks.source.client.maxKeys; most > 0 && len(keys) > most { // a token with no key id is tried against each
+		if most := ks.source.client.maxKeys; most > 0 && len(keys) > most {
 			keys, skipped = slices.Clone(keys[:most]), fmt.Errorf("only the first %d are used, which is TenantIssuers.MaxKeys", most)
 		}
 		if !errors.Is(skipped, jwk.ErrNotSet) {

@@ -82,7 +82,7 @@ func (a *Authenticator) admit(x *exchange.Exchange, r *http.Request) *exchange.R
 		return refusal
 	}
 	if len(a.targets) > 0 {
-		keepSignIn(x, signIn{a, token, x.Caller(), x.Tenant()})
+		keepSignIn(x, signIn{a, token, x.Caller(), x.Tenant(), a.addrOf(r)})
 	}
 	return needScopes(x, piece, a.required)
 }

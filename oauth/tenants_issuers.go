@@ -32,7 +32,8 @@ type TenantIssuers struct {
 	// empty, since each issuer's keys are found through its metadata.
 	JWT JWT
 	// Networks are those that an issuer may be in, beside the public internet.
-	// Whoever can set a tenant's issuer can make the server send GET requests there.
+	// Whoever can set a tenant's issuer can make the server send GET requests there, and
+	// with [Target.TenantCredentials] also POST requests.
 	Networks []netip.Prefix
 	// MaxIssuers is how many issuers' keys are kept. Beyond it, one that has not been
 	// used for long is dropped, and fetched again when needed. The default is 10,000.

@@ -247,6 +247,17 @@ func TestTenantsIssuersAreBounded(t *testing.T) {
 	})
 }
 
+func TestATokenWithNoKeyIDIsTriedAgainstFewKeys(t *testing.T) {
+	for keys, want := range map[int]int{4: http.StatusOK, 5: http.StatusUnauthorized} {
+		s := newSaaS(t, oauth.Config{})
+		issuer := s.ownIssuer("acme.example", "acme")
+		for range keys - 1 {
+			issuer.Rotate()
+		}
+		s.at("acme", issuer.Mint(oauthtest.Token{Audience: urlOf("acme"), Header: members{"kid": nil}})).Want(t, want)
+	}
+}
+
 func TestAnIdleTenantsIssuerIsForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const tenants = 500

@@ -44,7 +44,7 @@ func Verify(keys []Key, id, algorithm, signed string, signature []byte) error {
 	}
 	err := ErrNoKey
 	for _, k := range keys {
-		if (k.ID == id || k.ID == "" || id == "") && slices.Contains(k.Algorithms, algorithm) {
+		if k.fits(id, algorithm) {
 			if method.Verify(signed, signature, k.Material) == nil {
 				return nil
 			}
@@ -52,6 +52,21 @@ func Verify(keys []Key, id, algorithm, signed string, signature []byte) error {
 		}
 	}
 	return err
+}
+
+func (k Key) fits(id, algorithm string) bool {
+	return (k.ID == id || k.ID == "" || id == "") && slices.Contains(k.Algorithms, algorithm)
+}
+
+// Few returns the first four keys that [Verify] would try. An outsider who chooses the
+// keys could otherwise make one wrong signature cost as much as dozens.
+func Few(keys []Key, id, algorithm string) (few []Key) {
+	for _, k := range keys {
+		if len(few) < 4 && k.fits(id, algorithm) {
+			few = append(few, k)
+		}
+	}
+	return few
 }
 
 // Algorithms returns every algorithm that a public key can have.

@@ -126,7 +126,7 @@ func (s *Server) checkAssertion(a *assertion, audiences ...string) error {
 }
 
 func (a *assertion) verify(keys []jwk.Key) error {
-	return jwk.Verify(keys, a.header.KeyID, a.header.Algorithm, a.signed, a.signature)
+	return jwk.Verify(jwk.Few(keys, a.header.KeyID, a.header.Algorithm), a.header.KeyID, a.header.Algorithm, a.signed, a.signature)
 }
 
 // A spentAssertion is the record of a jti that has been used. Its id says it all.

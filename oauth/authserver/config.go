@@ -70,7 +70,7 @@ type Config struct {
 	// MaxAssertionLifetime is how far ahead the exp of an assertion may be, and so
 	// how long the Store remembers that it was used. The default is an hour.
 	MaxAssertionLifetime time.Duration
-	// AssertionsPerMinute is the limit for one user or one machine. Further
+	// AssertionsPerMinute is the limit for a machine, or a user and a client. Further
 	// requests with an assertion get 429. The default is 300.
 	AssertionsPerMinute int
 	// DisableRegistration stops clients from registering themselves (RFC 7591),

@@ -78,7 +78,7 @@ func (s *Server) checkCredentials(r *http.Request, form url.Values, findGrant gr
 	case err != nil:
 		return caller{}, err
 	case c.Secret != "":
-		return caller{client: c}, s.checkSecret(r, c, secrets, findGrant)
+		return caller{client: c}, s.checkSecret(r, form, c, secrets, findGrant)
 	case c.keys != nil && unreadable != nil:
 		return caller{}, unreadable
 	case c.keys != nil && a != nil:
@@ -167,7 +167,7 @@ func (s *Server) clientOfGrant(r *http.Request, id string, findGrant grantFinder
 
 // checkSecret throttles wrong secrets by client and address. All the users of a
 // hosted client share its address, so the right secret must still get through.
-func (s *Server) checkSecret(r *http.Request, c *client, secrets []string, findGrant grantFinder) error {
+func (s *Server) checkSecret(r *http.Request, form url.Values, c *client, secrets []string, findGrant grantFinder) error {
 	right := slices.ContainsFunc(secrets, c.Secret.matches)
 	if right && !c.trusted {
 		return nil // this server generated it, so nobody can have guessed it
@@ -183,13 +183,13 @@ func (s *Server) checkSecret(r *http.Request, c *client, secrets []string, findG
 	key.client = c.ID
 	wait := s.wrongSecrets.charge(key, guesses)
 	// Past the limit, an answer to the right secret would tell a guesser of a hit.
-	// But the holder of a code or token has a count of their own, which is by
-	// user, since one user can have any number of grants.
-	if wait > 0 && findGrant != nil {
-		if f, err := findGrant(); err == nil && f.data.Request.ClientID == c.ID {
-			wait = s.wrongSecretsByUser.charge(throttleKey{client: c.ID, name: f.owner}, guesses)
-		} else if err != nil && !errors.Is(err, ErrNotFound) {
+	// But the holder of a code, a token or an ID-JAG has a count of their own, which
+	// is by user, since one user can have any number of those.
+	if wait > 0 {
+		if holder, err := s.holderOf(r, form, c, findGrant); err != nil {
 			return err
+		} else if holder != "" {
+			wait = s.wrongSecretsByUser.charge(throttleKey{client: c.ID, name: holder}, guesses)
 		}
 	}
 	if wait > 0 {
@@ -200,4 +200,22 @@ func (s *Server) checkSecret(r *http.Request, c *client, secrets []string, findG
 		return refuse("invalid_client", "The client's secret is missing or wrong.")
 	}
 	return nil
+}
+
+// holderOf returns the user whose valid code, token or ID-JAG for c is in a request, or "".
+func (s *Server) holderOf(r *http.Request, form url.Values, c *client, findGrant grantFinder) (string, error) {
+	switch {
+	case findGrant != nil:
+		f, err := findGrant()
+		if err == nil && f.data.Request.ClientID == c.ID {
+			return f.owner, nil
+		} else if !errors.Is(err, ErrNotFound) {
+			return "", err
+		}
+	case s.enterprise != nil && grantType(form) == grantAsserted:
+		if _, jag, _, err := s.verifiedIDJAG(r.Context(), form, c.ID); err == nil {
+			return jag.Issuer + " " + jag.Subject, nil
+		}
+	}
+	return "", nil
 }

@@ -44,6 +44,8 @@ func (s *Server) Delegate(ctx context.Context, who reqctx.Principal, audience st
 		return nil, fmt.Errorf("%w: the caller's issuer is %q, and not this server", oauth.ErrExchangeRefused, who.Issuer)
 	case isOurs || audience == "":
 		return nil, fmt.Errorf("%w: the audience %q must be another service, and not one of this server's resources", oauth.ErrExchangeRefused, audience)
+	case len(held) == 0 && len(scopes) > 0 && (who.Subject == "" || len(s.commonScopes(scopes, scopes)) == 0):
+		return nil, fmt.Errorf("%w: no sign-in can give the caller one of the scopes %q; see Config.Scopes and Config.Machines", oauth.ErrExchangeRefused, scopes)
 	case len(held) == 0 && len(scopes) > 0:
 		return nil, fmt.Errorf("%w: the caller holds none of the scopes %q", oauth.ErrConsentRequired, scopes)
 	}

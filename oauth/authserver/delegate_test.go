@@ -81,6 +81,9 @@ func TestADelegatedTokenIsNeverWiderThanTheCallers(t *testing.T) {
 	if _, err := app.Delegate(t.Context(), ann, "billing", []string{"write"}); !errors.Is(err, oauth.ErrConsentRequired) {
 		t.Errorf("for a scope that she lacks: %v", err)
 	}
+	if _, err := app.Delegate(t.Context(), ann, "billing", []string{"wirte"}); !errors.Is(err, oauth.ErrExchangeRefused) {
+		t.Errorf("for a scope that does not exist: %v", err)
+	}
 	if _, err := app.Delegate(t.Context(), ann, authkit.Resource+"/", nil); !errors.Is(err, oauth.ErrExchangeRefused) {
 		t.Errorf("for the endpoint itself: %v", err)
 	}

@@ -105,23 +105,12 @@ func (s *Server) assertedToken(r *http.Request, form url.Values) (*tokenResponse
 	if c.machine != nil {
 		return nil, errMachineForUser
 	}
-	jag, err := s.readIDJAG(form.Get("assertion"), c.ID)
+	ctx, jag, resource, err := s.verifiedIDJAG(r.Context(), form, c.ID)
 	if err != nil {
 		return nil, err
 	}
-	note(r.Context(), "provider", urlsForLog(jag.Issuer))
 	// Grants shows the host of the RedirectURI as the destination, and the provider's is the one that applies.
-	a := &authorization{ClientID: c.ID, ClientName: c.Name, RedirectURI: jag.Issuer, NoRefresh: true}
-	if a.Resource, err = s.assertedResource(form, jag); err != nil {
-		return nil, err
-	}
-	ctx, err := s.inTenant(r.Context(), a.Resource)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.verifyIDJAG(ctx, jag); err != nil {
-		return nil, err
-	}
+	a := &authorization{ClientID: c.ID, ClientName: c.Name, RedirectURI: jag.Issuer, Resource: resource, NoRefresh: true}
 	if a.Scopes, err = s.scopesWithin(form, s.assertedScopes(jag)); err != nil {
 		return nil, err
 	}
@@ -131,7 +120,7 @@ func (s *Server) assertedToken(r *http.Request, form url.Values) (*tokenResponse
 	}
 	// The assertions are spent only now, so that a client can try again after a hook's failure.
 	for _, used := range []*assertion{c.assertion, jag.assertion} {
-		if err := s.spend(ctx, used, throttleKey{name: subject}); err != nil {
+		if err := s.spend(ctx, used, throttleKey{client: c.ID, name: subject}); err != nil {
 			return nil, err
 		}
 	}
@@ -144,6 +133,23 @@ func (s *Server) assertedToken(r *http.Request, form url.Values) (*tokenResponse
 		answer, err = s.issueAsserted(ctx, subject, user, a)
 	}
 	return answer, err
+}
+
+// verifiedIDJAG returns a form's ID-JAG if it is good for a client, with the resource
+// that it is for and ctx in that resource's tenant. It does not spend the ID-JAG.
+func (s *Server) verifiedIDJAG(ctx context.Context, form url.Values, clientID string) (_ context.Context, _ *idJAG, resource string, _ error) {
+	jag, err := s.readIDJAG(form.Get("assertion"), clientID)
+	if err != nil {
+		return nil, nil, "", err
+	}
+	note(ctx, "provider", urlsForLog(jag.Issuer))
+	if resource, err = s.assertedResource(form, jag); err != nil {
+		return nil, nil, "", err
+	}
+	if ctx, err = s.inTenant(ctx, resource); err != nil {
+		return nil, nil, "", err
+	}
+	return ctx, jag, resource, s.checkProvider(ctx, jag)
 }
 
 // readIDJAG applies the rules that need neither the app nor a key.
@@ -190,8 +196,8 @@ func (s *Server) assertedScopes(jag *idJAG) []string {
 	return strings.Fields(strings.Join(jag.Scope, " "))
 }
 
-// verifyIDJAG checks that a provider which the tenant in ctx trusts has signed jag.
-func (s *Server) verifyIDJAG(ctx context.Context, jag *idJAG) error {
+// checkProvider checks that a provider which the tenant in ctx trusts has signed jag.
+func (s *Server) checkProvider(ctx context.Context, jag *idJAG) error {
 	providers, err := call(ctx, s.enterprise.providersCalls, func(ctx context.Context) ([]IdentityProvider, error) {
 		tenant, _ := reqctx.TenantFrom(ctx)
 		return s.enterprise.Providers(ctx, tenant)

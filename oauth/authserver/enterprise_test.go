@@ -3,6 +3,7 @@ package authserver_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -265,4 +266,36 @@ func TestMachinesAndAssertedUsersStayInTheirTenant(t *testing.T) {
 	asGrant.wantRefused(t, "another tenant's provider", redeemIDJAG(agent, signer.IDJAG(corp, changes{"resource": at("globex")})), "not trusted")
 	redeemIDJAG(agent, signer.IDJAG(corp, changes{"resource": at("acme")}), "resource", at("globex")).Want(t, 400, "invalid_target")
 	redeemIDJAG(agent, signer.IDJAG(corp, changes{"resource": nil})).Want(t, 400, "invalid_target")
+}
+
+func TestAMistypedScopeGivesNone(t *testing.T) {
+	provider := authkit.NewSigner()
+	agent := authkit.NewApp(t, withMachine("robot", "read", "write"), trusting(provider)).As(t, "")
+	asMachine(agent, "scope", "raed").Want(t, http.StatusBadRequest, "invalid_scope")
+	redeemIDJAG(agent, provider.IDJAG(corp, changes{"scope": "read write"}), "scope", "raed").Want(t, http.StatusBadRequest, "invalid_scope")
+	asMachine(agent, "scope", "openid offline_access").Want(t, http.StatusOK, "")
+}
+
+// All the users of a hosted client share its address.
+func TestWrongSecretsLockNoAssertedUserOut(t *testing.T) {
+	provider := authkit.NewSigner()
+	agent := authkit.NewApp(t, trusting(provider)).As(t, "")
+	redeem := func(signer *authkit.Signer, secret string) *authkit.Reply {
+		return redeemIDJAG(agent, signer.IDJAG(corp, changes{"client_id": authkit.Confidential}), "client_id", authkit.Confidential, "client_secret", secret)
+	}
+	forger := authkit.NewSigner()
+	for range 10 {
+		redeem(forger, "wrong")
+	}
+	if got := redeem(forger, authkit.Secret); got.Status != http.StatusTooManyRequests {
+		t.Errorf("a guesser got %d %s", got.Status, got.Body)
+	}
+	redeem(provider, authkit.Secret).Want(t, http.StatusOK, "")
+}
+
+func TestOneClientDoesNotSpendAnothersAssertions(t *testing.T) {
+	provider := authkit.NewSigner()
+	agent := authkit.NewApp(t, trusting(provider), func(c *authserver.Config) { c.AssertionsPerMinute = 1 }).As(t, "")
+	redeemIDJAG(agent, provider.IDJAG(corp, nil)).Want(t, http.StatusOK, "")
+	redeemIDJAG(agent, provider.IDJAG(corp, changes{"client_id": authkit.Confidential}), "client_id", authkit.Confidential, "client_secret", authkit.Secret).Want(t, http.StatusOK, "")
 }

@@ -18,7 +18,7 @@ import (
 
 const (
 	maxKeySet     = 64 << 10
-	maxKeysInSet  = 32 // an assertion with no key id is checked against each
+	maxKeysInSet  = 32
 	maxKeySets    = 1000
 	maxKeySetAge  = 10 * time.Minute
 	keySetCooling = 30 * time.Second // the least time between the fetches that assertions with an unknown key cause

@@ -100,7 +100,8 @@ func (s *Server) admitMachine(ctx context.Context, c *client, resource string, s
 // of them if it names none.
 func (s *Server) scopesWithin(form url.Values, allowed []string) ([]string, error) {
 	asked, _ := s.readScopes(form)
-	if len(asked) == 0 {
+	isRequest := func(name string) bool { return name != "openid" && name != offlineAccess }
+	if len(asked) == 0 && !slices.ContainsFunc(strings.Fields(strings.Join(form["scope"], " ")), isRequest) { // a mistyped scope must not give them all
 		asked = allowed
 	}
 	scopes := s.commonScopes(asked, allowed)

@@ -36,7 +36,7 @@ func (s *Server) revokeToken(w http.ResponseWriter, r *http.Request) error {
 	case f.data.Request.ClientAuth == byKey && c.keys != nil && c.assertion == nil:
 		return challenged(refuse("invalid_client", "The grant was made with private_key_jwt, so it needs a client_assertion."))
 	}
-	if err := s.spend(r.Context(), c.assertion, throttleKey{name: f.owner}); err != nil {
+	if err := s.spend(r.Context(), c.assertion, throttleKey{client: c.ID, name: f.owner}); err != nil {
 		return err
 	}
 	return s.endFamily(r.Context(), f, "the client revoked it")

@@ -99,7 +99,7 @@ func (s *Server) familyToken(r *http.Request, form url.Values) (*tokenResponse, 
 		if err := c.continueGrant(&f.data); err != nil {
 			return nil, err
 		}
-		if err := s.spend(ctx, unspent, throttleKey{name: f.owner}); err != nil {
+		if err := s.spend(ctx, unspent, throttleKey{client: c.ID, name: f.owner}); err != nil {
 			return nil, err
 		}
 		unspent = nil

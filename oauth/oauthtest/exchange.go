@@ -58,6 +58,9 @@ func (i *Issuer) serveExchange(w http.ResponseWriter, form url.Values, client, s
 		token := Token{Audience: audience, ClientID: client, Scopes: scopes, Claims: map[string]any{
 			"sub": claims["sub"], "roles": claims["roles"], "act": map[string]string{"sub": client},
 		}}
+		if claims["sub"] == claims["client_id"] { // a machine stays one
+			token.Claims["client_id"] = claims["client_id"]
+		}
 		if len(scopes) == 0 {
 			token.Claims["scope"] = claims["scope"]
 		}
