@@ -98,7 +98,11 @@ func (e *Endpoint) MetadataHandler() http.Handler {
 		return http.NotFoundHandler()
 	}
 	if e.tenants != nil {
-		return e.tenants.Middleware(e.auth.MetadataHandler())
+		inTenant := e.tenants.Middleware(e.auth.MetadataHandler())
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Access-Control-Allow-Origin", "*") // so that a web page can read a 404 too
+			inTenant.ServeHTTP(w, r)
+		})
 	}
 	return e.auth.MetadataHandler()
 }

@@ -31,6 +31,7 @@ import (
 	"github.com/mcpmount/mcpmount/oauth/oauthtest"
 	"github.com/mcpmount/mcpmount/ratelimit"
 	"github.com/mcpmount/mcpmount/reqctx"
+	"github.com/mcpmount/mcpmount/sessions"
 )
 
 const saasURL = "http://localhost/t/{tenant}/mcp"
@@ -202,6 +203,30 @@ func TestLimitsCountWithinATenant(t *testing.T) {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
+}
+
+func TestOneTenantCannotFillTheSessions(t *testing.T) {
+	issuer, trust := trusting()
+	ep := newEndpoint(t, gosdk.Handler(tenantServer(), nil), handlers.EndpointConfig{URL: saasURL, Tenants: everyTenant(), OAuth: trust, Sessions: sessions.Config{Max: 4}})
+	var got []int
+	for _, who := range [][2]string{{"acme", "ann"}, {"acme", "bob"}, {"acme", "eve"}, {"acme", "ann"}, {"globex", "eve"}} {
+		got = append(got, postTo(ep, at(who[0]), testkit.Initialize, "Authorization", "Bearer "+issuer.Mint(oauthtest.Token{Audience: at(who[0]), Subject: who[1]})).Status)
+	}
+	if !slices.Equal(got, []int{200, 200, 429, 200, 200}) { // ann's idle session makes room for her next
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestStrangersDoNotSpendATenantsQuota(t *testing.T) {
+	issuer, trust := trusting()
+	trust.AllowAnonymous = true
+	ep := newEndpoint(t, new(testkit.Counter), handlers.EndpointConfig{
+		URL: saasURL, Tenants: everyTenant(), OAuth: trust, Policy: &mcpmw.Policy{Tools: mcpmw.Rules{"*": {Public: true}}},
+		Quotas: &ratelimit.QuotasConfig{Quotas: []ratelimit.Quota{{Period: ratelimit.Monthly, By: ratelimit.ByTenant, Size: func(context.Context) (int, error) { return 1, nil }}}},
+	})
+	postTo(ep, at("acme"), testkit.Call("t")).Want(t, http.StatusOK)
+	postTo(ep, at("acme"), testkit.Call("t")).Want(t, http.StatusTooManyRequests)
+	postTo(ep, at("acme"), testkit.Call("t"), "Authorization", "Bearer "+issuer.Mint(oauthtest.Token{Audience: at("acme")})).Want(t, http.StatusOK)
 }
 
 func TestAnAnonymousSessionStaysInItsTenant(t *testing.T) {

@@ -2,9 +2,7 @@ package mcpmw
 
 import (
 	"context"
-	"maps"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/mcpmount/mcpmount/internal/exchange"
@@ -52,11 +50,24 @@ func (c *Catalog) shelfOf(tenant *exchange.Tenant) *shelf {
 	return s
 }
 
-// makeRoom drops the shelf that has been unused for longest, if there are too many.
+// makeRoom drops the shelf of a random sample that has been unused for longest, if
+// there are too many.
 func (c *Catalog) makeRoom() {
-	if len(c.shelves) >= c.cfg.MaxTenants {
-		c.drop(slices.MinFunc(slices.Collect(maps.Values(c.shelves)), func(a, b *shelf) int { return a.used.Compare(b.used) }))
+	const sample = 16
+	if len(c.shelves) < c.cfg.MaxTenants {
+		return
 	}
+	var victim *shelf
+	seen := 0
+	for _, s := range c.shelves {
+		if victim == nil || s.used.Before(victim.used) {
+			victim = s
+		}
+		if seen++; seen == sample {
+			break
+		}
+	}
+	c.drop(victim)
 }
 
 // dropWhenIdle sees to it that a tenant who makes no requests holds nothing.

@@ -100,13 +100,13 @@ func (g *Guard) Middleware(next http.Handler) http.Handler {
 }
 
 func (g *Guard) check(r *http.Request, tenant *exchange.Tenant) *exchange.Refusal {
-	var tenants origin // allows the tenant's own host and pages, and no other tenant's
+	var tenantOrigin origin // allows the tenant's own host and pages, and no other tenant's
 	if tenant != nil {
-		tenants, _ = parseOrigin(tenant.Origin)
+		tenantOrigin, _ = parseOrigin(tenant.Origin)
 	}
 	name, port := splitHost(r.Host)
 	loopback := address.IsLoopback(strings.Trim(name, "[]")) // a name that no attacker's DNS can point anywhere
-	if !g.anyHost && !loopback && (name == "" || name != tenants.name) && !slices.ContainsFunc(g.origins, func(o origin) bool { return o.isWeb() && o.hasName(name) }) {
+	if !g.anyHost && !loopback && (name == "" || name != tenantOrigin.name) && !slices.ContainsFunc(g.origins, func(o origin) bool { return o.isWeb() && o.hasName(name) }) {
 		return foreign("Host", r.Host, "foreign_host")
 	}
 	sent := r.Header["Origin"]
@@ -116,7 +116,7 @@ func (g *Guard) check(r *http.Request, tenant *exchange.Tenant) *exchange.Refusa
 	// A proxy may add the header that is there already.
 	if from, ok := parseOrigin(sent[0]); ok && !slices.ContainsFunc(sent, func(other string) bool { return other != sent[0] }) {
 		own := loopback && from.isWeb() && from == newOrigin(from.scheme, name, port)
-		if own || from == tenants || slices.ContainsFunc(g.origins, from.matches) {
+		if own || from == tenantOrigin || slices.ContainsFunc(g.origins, from.matches) {
 			return nil
 		}
 	}

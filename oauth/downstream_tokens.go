@@ -128,7 +128,7 @@ func (t *target) delegate(ctx context.Context, s *signIn) (string, time.Time, er
 	token, err := t.Delegator.Delegate(s.within(ctx), reqctx.Principal(s.caller.Clone()), t.Audience, slices.Clone(t.Scopes))
 	switch {
 	case errors.Is(err, ErrExchangeRefused):
-		return "", time.Time{}, t.refused(err)
+		return "", time.Time{}, t.notForCaller(err)
 	case errors.Is(err, ErrConsentRequired):
 		return "", time.Time{}, t.needsConsent(err)
 	case err != nil:

@@ -137,6 +137,7 @@ func (q *Quotas) counters(ctx context.Context, x *exchange.Exchange) ([]QuotaCou
 		who.principal = &caller.Principal
 	} else {
 		who.address, _ = ctx.Value(addressKey{}).(string)
+		who.stranger = who.address != "" && x.IsStranger()
 	}
 	counters := make([]QuotaCounter, len(q.rules))
 	for i, r := range q.rules {

@@ -44,7 +44,8 @@ func (r *quotaRule) spanAt(now time.Time) *span {
 type payer struct {
 	tenant    string
 	principal *exchange.Principal // nil for an anonymous caller
-	address   string              // of an anonymous caller
+	address   string              // of an anonymous caller; empty outside of a call
+	stranger  bool                // set for an anonymous caller where others can sign in
 }
 
 // counter returns who's counter at the time now, without its Size. own is the value
@@ -63,6 +64,8 @@ func (r *quotaRule) counter(who payer, own string, now time.Time) QuotaCounter {
 		text = append(binary.AppendUvarint(append(text, kind), uint64(len(s))), s...)
 	}
 	switch p := who.principal; {
+	case !r.By.readsCaller() && who.stranger: // who must not spend what members have bought
+		table = append(table, ":anonymous"...)
 	case !r.By.readsCaller():
 	case p == nil:
 		table = append(table, ":anonymous"...) // addresses are cheap, and must not crowd out those who sign in

@@ -169,7 +169,7 @@ func (s *Tenants) unknown(r *http.Request, name string) *exchange.Refusal {
 // name, and there is no caller. It is for work outside of the endpoint's requests,
 // such as a billing page. If there is no such tenant, the error is [ErrNoTenant].
 func (s *Tenants) Context(ctx context.Context, name string) (context.Context, error) {
-	t, err := s.find(ctx, name, netip.Addr{})
+	t, err := s.find(ctx, name, lookup.AddressIn(ctx))
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"net/netip"
 	"reflect"
 	"strings"
@@ -26,11 +27,15 @@ type tenantCache struct {
 	maxAge              time.Duration
 	size                int
 	refreshes, newNames lookupQueue
+	seed                maphash.Seed
 
 	mu             sync.RWMutex
 	known, unknown map[string]cachedTenant
-	invalidations  uint64
+	// invalidations are counted by a hash of the name, so that one disturbs few other names.
+	invalidations [256]uint64
 }
+
+func (c *tenantCache) bucketOf(name string) byte { return byte(maphash.String(c.seed, name)) }
 
 type cachedTenant struct {
 	tenant *exchange.Tenant // nil for an unknown name
@@ -55,7 +60,7 @@ func newTenantCache(cfg *TenantsConfig, limits lookup.Limits, load func(context.
 	}
 	return &tenantCache{
 		load: load, maxAge: cmp.Or(cfg.CacheFor, 30*time.Second), size: cmp.Or(cfg.CacheSize, 50_000),
-		refreshes: queue(), newNames: queue(), known: map[string]cachedTenant{}, unknown: map[string]cachedTenant{},
+		seed: maphash.MakeSeed(), refreshes: queue(), newNames: queue(), known: map[string]cachedTenant{}, unknown: map[string]cachedTenant{},
 	}
 }
 
@@ -87,7 +92,7 @@ func (c *tenantCache) peek(name string) (cachedTenant, lookupKey) {
 	if !ok {
 		cached = c.unknown[name]
 	}
-	return cached, lookupKey{name, c.invalidations}
+	return cached, lookupKey{name, c.invalidations[c.bucketOf(name)]}
 }
 
 func (c cachedTenant) answer() (*exchange.Tenant, error) {
@@ -116,7 +121,7 @@ func (c *tenantCache) refresh(ctx context.Context, name string) (*exchange.Tenan
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.invalidations == key.invalidations && ctx.Err() == nil { // otherwise the answer may be older than the cache
+	if c.invalidations[c.bucketOf(name)] == key.invalidations && ctx.Err() == nil { // otherwise the answer may be older than the cache
 		delete(c.known, name)
 		delete(c.unknown, name)
 		for victim := range table { // any one
@@ -133,7 +138,7 @@ func (c *tenantCache) refresh(ctx context.Context, name string) (*exchange.Tenan
 func (c *tenantCache) invalidate(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.invalidations++
+	c.invalidations[c.bucketOf(name)]++
 	delete(c.unknown, name)
 	if cached, ok := c.known[name]; ok {
 		c.known[name] = cachedTenant{tenant: cached.tenant}

@@ -156,6 +156,20 @@ func TestALookupFromBeforeAnInvalidationIsNotKept(t *testing.T) {
 	})
 }
 
+func TestInvalidatingOneNameLeavesOthersCached(t *testing.T) {
+	s := newSaaS(t, reqctx.TenantsConfig{})
+	s.before = func(context.Context, string) error {
+		s.Invalidate(fmt.Sprint("other", s.lookups.Load()))
+		return nil
+	}
+	for range 20 {
+		s.want(t, "acme", "acme free")
+	}
+	if s.lookups.Load() > 10 { // two names share a counter once in 256 times
+		t.Errorf("there were %d look-ups", s.lookups.Load())
+	}
+}
+
 func TestAFailedLookupIs503(t *testing.T) {
 	for name, before := range map[string]func(context.Context, string) error{
 		"an error": func(context.Context, string) error { return errors.New("the database is down") },

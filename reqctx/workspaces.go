@@ -154,6 +154,9 @@ func (s *Workspaces) Middleware(next http.Handler) http.Handler {
 			x.StaleOnce = &s.stale
 		}
 		ws, named, refusal := s.read(x, r.Header)
+		if x.JudgedBy == "approval" {
+			refusal = exchange.Misordered(workspacePiece, "a call was approved before its workspace was known: move the approval gate after the workspaces")
+		}
 		if refusal == nil && s.allow != nil {
 			ws, refusal = s.authorize(r.Context(), x, ws, named)
 		}

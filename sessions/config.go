@@ -37,6 +37,10 @@ type Config struct {
 	// the cap its own longest-idle session makes room; if none is idle, the
 	// answer is 429. The default is 100.
 	MaxPerPrincipal int
+	// MaxPerTenant caps the sessions of one tenant's signed-in callers on this replica,
+	// since a tenant's own issuer can make any number of them. At the cap it is as at
+	// Max. The default is half of Max.
+	MaxPerTenant int
 	// MaxAnonymous is Max for anonymous callers, who have a pool of their own so
 	// that they cannot lock anyone else out. The default is Max if that is set,
 	// and otherwise 10,000.
@@ -103,6 +107,7 @@ func (c *Config) check() error {
 	f.NotNegative("Reserved", int64(c.Reserved))
 	f.AddIf(c.Reserved > 0 && c.Reserved >= cmp.Or(c.Max, defaultMax), "Reserved", "it is all of Max or more; make it smaller, or raise Max")
 	f.NotNegative("MaxPerPrincipal", int64(c.MaxPerPrincipal))
+	f.NotNegative("MaxPerTenant", int64(c.MaxPerTenant))
 	f.NotNegative("MaxAnonymous", int64(c.MaxAnonymous))
 	f.NotNegative("MaxPerAddress", int64(c.MaxPerAddress))
 	f.NotNegative("MaxStreams", int64(c.MaxStreams))
@@ -124,6 +129,7 @@ func (c *Config) fillDefaults() {
 		c.Max, c.Reserved = defaultMax, cmp.Or(c.Reserved, 20_000*fewSessions)
 	}
 	c.MaxPerPrincipal = cmp.Or(c.MaxPerPrincipal, 100)
+	c.MaxPerTenant = cmp.Or(c.MaxPerTenant, (c.Max+1)/2)
 	c.MaxPerAddress = cmp.Or(c.MaxPerAddress, c.MaxPerPrincipal)
 	c.MaxInitializeBytes = cmp.Or(c.MaxInitializeBytes, 64<<10)
 	c.MaxSubscriptions = cmp.Or(c.MaxSubscriptions, 1000)

@@ -27,6 +27,11 @@ var (
 		Piece: piece, Reason: "signed_in", Status: http.StatusConflict,
 		Message: "The session was signed in to while this anonymous request ran. Send it again, signed in.",
 	}
+	tenantFull = &exchange.Refusal{
+		Piece: piece, Reason: "tenant_full", Status: http.StatusTooManyRequests, RetryAfter: retryWhenFull,
+		Message: "Your organization has as many sessions open as this server allows. Close a client, or try again later.",
+		Cause:   errors.New("sessions.Config.MaxPerTenant is reached: raise it, or shorten IdleTimeout"),
+	}
 	shuttingDown = &exchange.Refusal{
 		Piece: piece, Reason: "shutting_down", Status: http.StatusServiceUnavailable, RetryAfter: time.Second,
 		Message: "The server is shutting down. Connect again shortly.",

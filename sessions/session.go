@@ -31,7 +31,11 @@ type Session struct {
 // LogValue implements [slog.LogValuer], and leaves the ID out.
 func (s Session) LogValue() slog.Value {
 	owner := cmp.Or(s.Principal.ID(), "anonymous")
-	return slog.GroupValue(slog.String("owner", owner), slog.Time("started", s.Started))
+	attrs := []slog.Attr{slog.String("owner", owner), slog.Time("started", s.Started)}
+	if s.Tenant != "" {
+		attrs = append(attrs, slog.String("tenant", s.Tenant))
+	}
+	return slog.GroupValue(attrs...)
 }
 
 // A Reason says why a session ended.

@@ -19,6 +19,7 @@ type table struct {
 	sessions map[Digest]*session
 	byHolder map[holder]*list.List // each holder's sessions, the least recently used first
 	pools    map[bool]int          // the number of anonymous (true) and signed-in (false) sessions
+	byTenant map[string]int        // the number of signed-in sessions
 	streams  map[holder]int
 	changed  map[Digest]struct{} // the sessions that changed since the Store was last told
 }
@@ -26,7 +27,7 @@ type table struct {
 func (t *table) init(cfg *Config, cleanUp func(*session, Reason, bool)) {
 	*t = table{
 		cfg: cfg, cleanUp: cleanUp, sessions: map[Digest]*session{}, byHolder: map[holder]*list.List{},
-		pools: map[bool]int{}, streams: map[holder]int{}, changed: map[Digest]struct{}{},
+		pools: map[bool]int{}, byTenant: map[string]int{}, streams: map[holder]int{}, changed: map[Digest]struct{}{},
 	}
 }
 
@@ -59,6 +60,16 @@ func (t *table) grant(c claim, admitted bool) *exchange.Refusal {
 	case t.closed:
 		return shuttingDown
 	}
+	if !s.local && !c.holder.anonymous() && t.byTenant[s.tenant()] >= t.cfg.MaxPerTenant {
+		victim := t.longestIdle(c.holder)
+		if victim == nil {
+			if admitted {
+				t.markChanged(s) // so that the Store takes it back
+			}
+			return tenantFull
+		}
+		t.remove(victim, ReasonEvicted)
+	}
 	if !admitted && !s.local {
 		victim, refusal := t.findRoom(c.holder)
 		if refusal != nil {
@@ -90,17 +101,34 @@ func (t *table) findRoom(h holder) (victim *session, _ *exchange.Refusal) {
 	if has < maxOwn && t.pools[h.anonymous()] < maxInPool {
 		return nil, nil
 	}
-	if has > 0 {
-		for e := t.byHolder[h].Front(); e != nil; e = e.Next() {
-			if s, _ := e.Value.(*session); s.busy == 0 {
-				return s, nil
-			}
-		}
+	if victim := t.longestIdle(h); victim != nil {
+		return victim, nil
 	}
 	if has >= maxOwn {
 		return nil, holderFull(maxOwn)
 	}
 	return nil, poolFull(h)
+}
+
+// longestIdle returns the session of h's that has been idle for longest, or nil.
+func (t *table) longestIdle(h holder) *session {
+	if own := t.byHolder[h]; own != nil {
+		for e := own.Front(); e != nil; e = e.Next() {
+			if s, _ := e.Value.(*session); s.busy == 0 {
+				return s
+			}
+		}
+	}
+	return nil
+}
+
+// countInTenant adds n to the count of s's tenant, if s has one and is signed in.
+func (t *table) countInTenant(s *session, n int) {
+	if name := s.tenant(); name != "" && !s.holder.anonymous() {
+		if t.byTenant[name] += n; t.byTenant[name] == 0 {
+			delete(t.byTenant, name)
+		}
+	}
 }
 
 // heldBy returns how many sessions h has in this process.
@@ -135,6 +163,7 @@ func (t *table) addToHolder(s *session) {
 	}
 	s.place = t.byHolder[s.holder].PushBack(s)
 	t.pools[s.holder.anonymous()]++
+	t.countInTenant(s, 1)
 	s.timer = time.AfterFunc(t.cfg.IdleTimeout, func() { t.expire(s) })
 }
 
@@ -148,6 +177,7 @@ func (t *table) removeFromHolder(s *session) {
 		delete(t.byHolder, s.holder)
 	}
 	t.pools[s.holder.anonymous()]--
+	t.countInTenant(s, -1)
 	s.timer.Stop()
 }
 

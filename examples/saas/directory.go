@@ -66,7 +66,10 @@ func (d *directory) load(file string) error {
 	return nil
 }
 
-var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,62}$`)
+var (
+	validName  = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,62}$`)
+	onLoopback = regexp.MustCompile(`^http://(localhost|127[.\d]+|\[::1\])([:/]|$)`)
+)
 
 func parseTenants(data []byte) (tenants map[string]tenant, _ error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
@@ -89,8 +92,8 @@ func parseTenants(data []byte) (tenants map[string]tenant, _ error) {
 			faults = append(faults, fmt.Errorf("%s: the plan is %q, and must be free or pro", name, t.Plan))
 		case slices.Contains(t.Members, ""):
 			faults = append(faults, fmt.Errorf("%s: one of the members is empty", name))
-		case t.Issuer != "" && (err != nil || issuer.Host == "" || issuer.Scheme != "https" && issuer.Scheme != "http"):
-			faults = append(faults, fmt.Errorf("%s: the issuer must be a URL that starts with https://", name))
+		case t.Issuer != "" && (err != nil || issuer.Host == "" || issuer.Scheme != "https" && !onLoopback.MatchString(t.Issuer)):
+			faults = append(faults, fmt.Errorf("%s: the issuer must be a URL that starts with https://, or http:// on loopback", name))
 		}
 	}
 	return tenants, errors.Join(faults...)

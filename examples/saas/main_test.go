@@ -133,7 +133,7 @@ func TestExample(t *testing.T) {
 		for text, want := range map[string]string{
 			``: "write JSON such as", `null`: "write JSON such as", `{"acme": {"plan": "free"},}`: "invalid character",
 			`{"Acme": {"plan": "free"}}`: "lower-case", `{"acme": {"plan": "free", "member": ["ann"]}}`: `"member"`,
-			`{"a": {"plan": "pro"}, "a": {"plan": "free"}}`: "duplicate", `{"acme": {"plan": "pro", "issuer": "login.example"}}`: "must be a URL",
+			`{"a": {"plan": "pro"}, "a": {"plan": "free"}}`: "duplicate", `{"acme": {"plan": "pro", "issuer": "http://login.example"}}`: "must be a URL",
 			`{"acme": {"plan": "pro", "members": [""]}}`: "is empty",
 		} {
 			file := filepath.Join(t.TempDir(), "tenants.json")

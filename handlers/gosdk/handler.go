@@ -68,6 +68,10 @@ func Handler(server *mcp.Server, opts *Options) http.Handler {
 // pick chooses one for each stateless request, and for a session when it opens. It
 // finds the tenant and the caller in ctx, and is called concurrently. It may return
 // a server that it has just made, or nil to have the request refused with 400.
+//
+// A session keeps its server when pick changes its mind, and mcpmw's catalog asks for a
+// tenant's current one, with no caller. So a tool's name must have the same annotations
+// on every server that one tenant can get.
 func HandlerFor(pick func(ctx context.Context) *mcp.Server, opts *Options) http.Handler {
 	var bridged sync.Map // of weak.Pointer[mcp.Server] to *sync.Once, so that a server can still be freed
 	return serve(func(r *http.Request) *mcp.Server {

@@ -77,6 +77,7 @@ type Exchange struct {
 	marked    atomic.Bool // ForHandler has been called
 
 	inEndpoint bool
+	identified bool // a piece has said who the caller is, if only that they are anonymous
 	ownTenant  bool // the tenant was set for this request, and did not come with a tool's context
 	request    http.Request
 	body       pendingBody
@@ -193,6 +194,9 @@ func (x *Exchange) Logger(own *slog.Logger) *slog.Logger {
 // Caller returns who is calling, or nil for an anonymous caller.
 func (x *Exchange) Caller() *Caller { return x.caller.Load() }
 
+// IsStranger reports whether the caller is anonymous where others can sign in.
+func (x *Exchange) IsStranger() bool { return x.identified && x.Caller() == nil }
+
 // Holder returns whom a limit counts r against: its caller, or the address of an
 // anonymous one.
 func (x *Exchange) Holder(r *http.Request) string {
@@ -218,7 +222,7 @@ func (x *Exchange) SetCaller(piece string, c *Caller) *Refusal {
 			x.workspace.CompareAndSwap(x.outer.Workspace(), nil)
 		}
 	}
-	x.SignIn = nil
+	x.SignIn, x.identified = nil, true
 	x.caller.Store(c.in(x.TenantName()))
 	return nil
 }

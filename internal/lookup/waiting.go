@@ -1,6 +1,7 @@
 package lookup
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -57,4 +58,18 @@ func (l *WaitList) Leave(from netip.Addr) {
 	if l.held[from]--; l.held[from] == 0 {
 		delete(l.held, from)
 	}
+}
+
+type addressKey struct{}
+
+// WithAddress returns ctx with the address that a look-up under it counts against, for
+// a function that is not given the request.
+func WithAddress(ctx context.Context, from netip.Addr) context.Context {
+	return context.WithValue(ctx, addressKey{}, from)
+}
+
+// AddressIn returns the address from [WithAddress], or the zero Addr.
+func AddressIn(ctx context.Context) netip.Addr {
+	from, _ := ctx.Value(addressKey{}).(netip.Addr)
+	return from
 }

@@ -50,8 +50,17 @@ func (g *Gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := v.serve(); err != nil {
 		v.log().ErrorContext(r.Context(), "mcpmount: the approval page failed", "cause", err)
 		w.Header().Set("Retry-After", "5")
-		pages.Write(w, http.StatusServiceUnavailable, "unavailable", v.self)
+		pages.Write(v.forBack(), http.StatusServiceUnavailable, "unavailable", v.self)
 	}
+}
+
+// forBack returns the writer for a page that shows nothing of a call. If it answers a
+// form, the browser may keep it, or its Back button would show an error.
+func (v *visit) forBack() http.ResponseWriter {
+	if v.r.Method == http.MethodPost {
+		page.KeepInHistory(v.w.Header())
+	}
+	return v.w
 }
 
 func (v *visit) log() *slog.Logger { return cmp.Or(v.cfg.Logger, slog.Default()) }
@@ -64,7 +73,7 @@ func (v *visit) serve() (err error) {
 		return nil
 	}
 	if posted && new(http.CrossOriginProtection).Check(v.r) != nil {
-		pages.Write(v.w, http.StatusForbidden, "foreign", v.self)
+		pages.Write(v.forBack(), http.StatusForbidden, "foreign", v.self)
 		return nil
 	}
 	if v.user, err = v.cfg.User(v.r, v.link.tenant); err != nil {
@@ -79,7 +88,7 @@ func (v *visit) serve() (err error) {
 	}
 	switch {
 	case v.request == nil: // the same page for a link that is wrong, expired or someone else's
-		pages.Write(v.w, http.StatusNotFound, "missing", v.question())
+		pages.Write(v.forBack(), http.StatusNotFound, "missing", v.question())
 	case posted:
 		return v.submit()
 	default:

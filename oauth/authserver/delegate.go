@@ -20,12 +20,15 @@ const delegatedTTL = 5 * time.Minute
 
 // Delegate returns a token with which the endpoint calls another service for who,
 // which makes a Server an [oauth.Delegator]. who must be a caller that the endpoint has
-// verified, with a token of this Server.
+// verified, with a token of this Server or of its tenant's own issuer.
 //
 // The token is a JWT (RFC 9068) that the Server's published keys verify. It has who's
 // subject, client and roles, the endpoint's URL in act.sub (RFC 8693 section 4.1), and
 // the name of the tenant in ctx, if there is one, in tenant. It has those of scopes that
 // who holds, or all of who's if none is given. It lasts 5 minutes, and never longer than who's.
+//
+// A tenant's issuer can write any name and scope. So its caller's subject and client
+// start with that issuer and "#", and no scope passes unless it is in scopes.
 func (s *Server) Delegate(ctx context.Context, who reqctx.Principal, audience string, scopes []string) (*oauth2.Token, error) {
 	if !s.made() {
 		return nil, errNotMade
@@ -34,7 +37,11 @@ func (s *Server) Delegate(ctx context.Context, who reqctx.Principal, audience st
 	if err != nil {
 		return nil, err
 	}
+	tenant, hasTenant := reqctx.TenantFrom(ctx)
 	held := who.Scopes
+	if who.Issuer != s.cfg.Issuer && who.Issuer == tenant.Issuer && tenant.Issuer != "" {
+		who, held = qualified(who, s.cfg.Issuer), nil
+	}
 	if len(scopes) > 0 {
 		held = slices.DeleteFunc(slices.Clone(scopes), func(scope string) bool { return !who.HasScope(scope) })
 	}
@@ -71,7 +78,7 @@ func (s *Server) Delegate(ctx context.Context, who reqctx.Principal, audience st
 	if len(who.Roles) > 0 {
 		claims["roles"] = who.Roles
 	}
-	if tenant, ok := reqctx.TenantFrom(ctx); ok {
+	if hasTenant {
 		claims["tenant"] = tenant.Name
 	}
 	signed, err := s.signAccessToken(claims)
@@ -79,4 +86,15 @@ func (s *Server) Delegate(ctx context.Context, who reqctx.Principal, audience st
 		return nil, fmt.Errorf("authserver: %w", err)
 	}
 	return &oauth2.Token{AccessToken: signed, TokenType: "Bearer", Expiry: expires}, nil
+}
+
+// qualified returns another issuer's caller under names that none of ours can be taken for.
+func qualified(who reqctx.Principal, issuer string) reqctx.Principal {
+	for _, name := range []*string{&who.Subject, &who.ClientID} {
+		if *name != "" {
+			*name = who.Issuer + "#" + *name
+		}
+	}
+	who.Issuer = issuer
+	return who
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/mcpmount/mcpmount/internal/testkit"
 	"github.com/mcpmount/mcpmount/internal/testkit/authkit"
@@ -90,5 +91,24 @@ func TestADelegatedTokenIsNeverWiderThanTheCallers(t *testing.T) {
 	ann.Issuer = "https://customer.example"
 	if _, err := app.Delegate(t.Context(), ann, "billing", nil); !errors.Is(err, oauth.ErrExchangeRefused) {
 		t.Errorf("for another issuer's ann: %v", err)
+	}
+}
+
+func TestATenantsIssuerCannotNameOurUsersAtAService(t *testing.T) {
+	app := newSaaSApp(t, tenantURL("{tenant}"))
+	app.add("acme", "alice")
+	app.tenants.Store("corp", reqctx.Tenant{Issuer: corp})
+	alice := reqctx.Principal{Issuer: corp, Subject: "alice", ClientID: "robot", Scopes: []string{"write"}}
+	token, err := app.Delegate(app.in(t, "corp"), alice, "billing", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	claims := jwt.MapClaims{}
+	if _, _, err := jwt.NewParser().ParseUnverified(token.AccessToken, claims); err != nil ||
+		claims["sub"] != corp+"#alice" || claims["client_id"] != corp+"#robot" || claims["tenant"] != "corp" || claims["scope"] != nil {
+		t.Errorf("got %v, %v", claims, err)
+	}
+	if _, err := app.Delegate(app.in(t, "acme"), alice, "billing", nil); !errors.Is(err, oauth.ErrExchangeRefused) {
+		t.Errorf("at a tenant whose issuer it is not: %v", err)
 	}
 }

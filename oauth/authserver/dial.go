@@ -23,7 +23,7 @@ func proxiedOrigins(cfg *Config, f *faults.List) map[string]http.RoundTripper {
 	f.AddIf(err != nil || proxy.Hostname() == "" || !slices.Contains([]string{"http", "https", "socks5", "socks5h"}, proxy.Scheme),
 		"DocumentProxy", "it is not a proxy's URL; write it like http://proxy.internal:3128") // not quoted, since it may have a password
 	f.AddIf(len(cfg.DocumentProxyHosts) == 0, "DocumentProxyHosts", "it is empty; list the hosts whose documents may be fetched through DocumentProxy")
-	f.AddIf(cfg.DisableClientDocuments, "DocumentProxy", "it has no effect with DisableClientDocuments; remove one of them")
+	f.AddIf(cfg.DisableClientDocuments && !cfg.PrivateKeyJWT && cfg.Enterprise == nil, "DocumentProxy", "it has no effect with DisableClientDocuments; remove one of them")
 	transport := public.Unguarded((&net.Dialer{Timeout: fetchTimeout}).DialContext)
 	transport.Proxy = http.ProxyURL(proxy)
 	origins := make(map[string]http.RoundTripper)

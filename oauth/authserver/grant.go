@@ -96,7 +96,7 @@ type Grant struct {
 	// ClientID is what [Server.Revoke] takes.
 	ClientID string
 	// ClientName and Destination are as on the newest consent page. The client
-	// chose them: see [Consent].
+	// chose them: see [Consent]. For an ID-JAG, Destination is the identity provider's host.
 	ClientName, Destination string
 	// Resources are the endpoints that it may call.
 	Resources []string

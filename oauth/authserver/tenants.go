@@ -13,6 +13,7 @@ import (
 	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/faults"
+	"github.com/mcpmount/mcpmount/internal/lookup"
 	"github.com/mcpmount/mcpmount/internal/tenanturl"
 	"github.com/mcpmount/mcpmount/reqctx"
 )
@@ -44,6 +45,15 @@ func newTenants(cfg *Config, f *faults.List) *tenants {
 	found, err := reqctx.NewTenants(own)
 	f.Include(err)
 	return &tenants{found, template, cfg.hookLimit("Tenants.Member")}
+}
+
+// Tenants returns the Server's own cache of tenants, through which to say that one has
+// changed. It is nil without [Config.Tenants].
+func (s *Server) Tenants() *reqctx.Tenants {
+	if s.tenants == nil {
+		return nil
+	}
+	return s.tenants.Tenants
 }
 
 // tenantNamedBy returns the name of the tenant, which need not exist, that has this URL.
@@ -80,7 +90,14 @@ func (s *Server) inTenant(ctx context.Context, resource string) (context.Context
 
 // requestInTenant is [Server.inTenant] for the hooks that take a request.
 func (s *Server) requestInTenant(r *http.Request, resource string) (*http.Request, error) {
-	ctx, err := s.inTenant(r.Context(), resource)
+	if s.tenants == nil {
+		return r, nil
+	}
+	key, err := s.addressKey(r)
+	if err != nil {
+		return r, err
+	}
+	ctx, err := s.inTenant(lookup.WithAddress(r.Context(), key.from), resource)
 	return r.WithContext(ctx), err
 }
 

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/mcpmount/mcpmount/internal/testkit/authkit"
 	"github.com/mcpmount/mcpmount/oauth"
@@ -120,7 +119,7 @@ func TestAGrantEndsWithItsTenantOrItsMember(t *testing.T) {
 			_, refresh := alice.SignIn("resource", tenantURL("acme"))
 			_, refresh = alice.Tokens(alice.Refresh(refresh))
 			change(app)
-			time.Sleep(time.Minute)
+			app.Tenants().Invalidate("acme")
 			alice.Refresh(refresh).Want(t, http.StatusBadRequest, "invalid_grant")
 		})
 	}

@@ -88,7 +88,7 @@ func runTenants(t *testing.T, js *jobs, m mode, seed uint64) {
 	for _, tenant := range tenants {
 		ran := 0
 		for _, w := range c.works {
-			if w.owner.path == pathOf(tenant) {
+			if w.owner.path == pathOf(tenant) && !w.owner.anonymous() {
 				ran++
 			}
 		}
