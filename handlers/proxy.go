@@ -168,6 +168,8 @@ func (p *proxy) forward(w http.ResponseWriter, out *http.Request, sent *response
 	switch status := resp.StatusCode; {
 	case status == http.StatusUnauthorized: // passed on, it would send the client to sign in again, to no effect
 		return upstreamDown(errors.New("the upstream answered 401; check that it accepts ProxyConfig's Secret or Key, Issuer and Audience")), false
+	case status == http.StatusSeeOther: // the one redirect that says that the request was carried out
+		return upstreamFailed(errors.New("the upstream answered 303; set ProxyConfig.URL to its MCP endpoint exactly")), true
 	case status < http.StatusOK || status/100 == 3,
 		status == http.StatusNotFound && out.Method == http.MethodPost && out.Header[message.HeaderSession] == nil && !isJSON:
 		return upstreamDown(fmt.Errorf("the upstream answered %d; set ProxyConfig.URL to its MCP endpoint exactly", status)), false

@@ -16,12 +16,13 @@ import (
 // mountApproval makes a deletion or a cancellation wait until its user has allowed it
 // on a page of the shop. issuer is nil on stdio, where nobody can be asked.
 func (s *shop) mountApproval(router chi.Router, site *web.Site, issuer *authserver.Server) (*approval.Gate, error) {
+	cancels := says("This cancels a customer's order.")
 	gate, err := approval.New(approval.Config{
 		Tools: approval.Rules{
-			backoffice.Delete:  {},
-			"cancel_order":     {},
-			backoffice.Execute: {If: cancelsOrder},
-			backoffice.Update:  {If: cancelsOrder},
+			backoffice.Delete:  {Describe: says("This deletes a record from the shop for good.")},
+			"cancel_order":     {Describe: cancels},
+			backoffice.Execute: {If: cancelsOrder, Describe: cancels},
+			backoffice.Update:  {If: cancelsOrder, Describe: cancels},
 		},
 		URL: s.url + "/approve",
 		User: func(r *http.Request, _ string) (approval.User, error) {
@@ -45,6 +46,11 @@ func (s *shop) mountApproval(router chi.Router, site *web.Site, issuer *authserv
 		return nil, err
 	}
 	return gate, gate.Mount(router)
+}
+
+// says gives a call a fixed sentence. The page shows its arguments below that.
+func says(sentence string) func(context.Context, reqctx.Principal, reqctx.Call) (string, error) {
+	return func(context.Context, reqctx.Principal, reqctx.Call) (string, error) { return sentence, nil }
 }
 
 // cancelsOrder finds the general tools' ways to cancel: by the operation, or by the status.

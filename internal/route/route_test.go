@@ -78,7 +78,7 @@ func TestMountLeavesATakenPathAlone(t *testing.T) {
 }
 
 func TestMountRefusesWhatARouterWouldMisread(t *testing.T) {
-	for path, words := range map[string]string{"/t/{tenant}": "pattern", "/mcp/*": "pattern", "/my mcp": "space", "/a//b": "empty", "/a/../b": "dot"} {
+	for path, words := range map[string]string{"/t/{id}": "pattern", "/mcp/*": "pattern", "/my mcp": "space", "/a//b": "empty", "/a/../b": "dot"} {
 		if err := route.Mount(http.NewServeMux(), path, says("")); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("%s: got %v, want %q", path, err, words)
 		}

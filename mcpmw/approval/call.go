@@ -179,7 +179,7 @@ func (c *call) serveAttended() *exchange.Refusal {
 	case denied:
 		return c.tell(&exchange.Refusal{
 			Piece: piece, Reason: "approval_denied", Status: http.StatusForbidden,
-			Message: "The user has denied this call, and it has not run. Do not repeat it, or try for the same result in another way. Ask the user what they want.",
+			Message: "The user has denied this call, and it will not run. Do not repeat it, or try for the same result in another way. Ask the user what they want.",
 		})
 	}
 	if !found.freesAt.IsZero() {
@@ -201,7 +201,7 @@ func (c *call) consult(mayHold bool) (found finding, err error) {
 	err = c.store.update(c.r.Context(), c.ledger, func(l *ledger) bool {
 		found = finding{repeat: l.byCall(c.digest, used, needsInput) != nil}
 		e := l.find(func(e *entry) bool { return e.Call == c.digest && e.answeredBy(c.input) })
-		if e == nil && c.hasToolInput() {
+		if e == nil && c.hasToolInput() && l.byCall(c.digest, denied) == nil {
 			return false
 		}
 		if e == nil {

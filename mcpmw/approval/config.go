@@ -21,7 +21,7 @@ import (
 
 // Config configures a [Gate]. It needs Tools or DestructiveTools, and then URL, User
 // and LoginURL, unless Unattended decides every call. Its functions are called
-// concurrently, and an error from one is a 503.
+// concurrently, with their request's context and no other deadline. An error from one is a 503.
 type Config struct {
 	// Tools are the tools whose calls need approval.
 	Tools Rules
@@ -99,10 +99,13 @@ type Answer struct {
 	// Tenant, Issuer and Subject name the user.
 	Tenant, Issuer, Subject string
 	ClientID, Tool          string
-	Allowed                 bool
+	// Arguments, a JSON object, and Description are what the page showed. They are empty
+	// when the user takes an approval back, since they have been erased by then.
+	Arguments, Description string
+	Allowed                bool
 }
 
-const tenantMark = "{tenant}"
+const tenantMark = route.Tenant
 
 func (c *Config) check(f *faults.List) {
 	f.AddIf(len(c.Tools) == 0 && c.DestructiveTools == nil, "Tools", "it is empty, so no call would need approval; name some tools, or set DestructiveTools")

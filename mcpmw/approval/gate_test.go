@@ -472,7 +472,7 @@ func TestAuditTiesAskAnswerAndRun(t *testing.T) {
 	if asked.Reason != "approval_pending" || asked.Subject != "ann" || ran.Outcome != mcpmw.OutcomeOK || ran.Attrs()[0].String() != "approval="+id {
 		t.Errorf("the events are %+v and %+v", asked, ran)
 	}
-	want := approval.Answer{ID: id, Issuer: "test", Subject: "ann", ClientID: "desktop", Tool: "refund", Allowed: true}
+	want := approval.Answer{ID: id, Issuer: "test", Subject: "ann", ClientID: "desktop", Tool: "refund", Arguments: "{}", Allowed: true}
 	if len(answers) != 1 || answers[0] != want {
 		t.Errorf("the answers are %+v, want %+v", answers, want)
 	}

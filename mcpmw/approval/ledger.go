@@ -10,7 +10,7 @@ import (
 // A state is how far an approval has come:
 //
 //	pending → allowed → used ⇄ needsInput
-//	   └─────────┴→ denied
+//	   └─────────┴→ denied ←─────┘
 type state string
 
 const (
@@ -33,6 +33,8 @@ type entry struct {
 	Expires time.Time `json:"expires"`
 	// Held is set once a call has been held for the answer.
 	Held bool `json:"held,omitzero"`
+	// TakenBack is set if the user denied the call while it ran. It then runs no more.
+	TakenBack bool `json:"taken_back,omitzero"`
 	// Rounds counts the tool's requests for input. InputState and InputKeys are digests
 	// of the last one's requestState, and of the names of its inputRequests.
 	Rounds     int      `json:"rounds,omitzero"`
@@ -113,4 +115,30 @@ func (l *ledger) put(e entry) {
 func (l *ledger) dropExpired() {
 	now := time.Now()
 	l.Entries = slices.DeleteFunc(l.Entries, func(e entry) bool { return !e.Expires.After(now) })
+}
+
+// A decision is what a user can say on the page.
+type decision string
+
+const (
+	allow decision = "allow"
+	deny  decision = "deny"
+	reset decision = "reset" // forgets a denial, so that the call may be asked about again
+)
+
+// apply changes e as the user has decided, and reports false if it is too late for that.
+func (e *entry) apply(d decision, ttl time.Duration) bool {
+	switch {
+	case d == allow && e.State == pending:
+		e.State, e.Expires = allowed, time.Now().Add(ttl)
+	case d == deny && (e.State == pending || e.State == allowed || e.State == needsInput):
+		e.State, e.Expires = denied, time.Now().Add(ttl)
+	case d == deny && e.State == used && !e.TakenBack:
+		e.TakenBack = true
+	case d == reset && e.State == denied:
+		e.Expires = time.Now()
+	default:
+		return false
+	}
+	return true
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/mcpmount/mcpmount/internal/exchange"
@@ -69,17 +71,24 @@ func (v *visit) serve() (err error) {
 	posted := v.r.Method == http.MethodPost
 	if !posted && v.r.Method != http.MethodGet && v.r.Method != http.MethodHead {
 		v.w.Header().Set("Allow", "GET, HEAD, POST")
-		pages.Write(v.w, http.StatusMethodNotAllowed, "foreign", v.self)
+		v.notTaken(http.StatusMethodNotAllowed, "It did not come from the approval page.")
 		return nil
 	}
 	if posted && new(http.CrossOriginProtection).Check(v.r) != nil {
-		pages.Write(v.forBack(), http.StatusForbidden, "foreign", v.self)
+		v.notTaken(http.StatusForbidden, "It did not come from the approval page.")
+		return nil
+	}
+	if !v.atTenantsHost() { // User may go by the host alone, and so by another tenant's session
+		pages.Write(v.forBack(), http.StatusNotFound, "elsewhere", nil)
 		return nil
 	}
 	if v.user, err = v.cfg.User(v.r, v.link.tenant); err != nil {
 		return fmt.Errorf("Config.User: %w", err)
 	}
-	if v.user.Subject == "" {
+	if v.user.Subject == "" && posted {
+		v.notTaken(http.StatusForbidden, "You have signed out since the page was shown.")
+		return nil
+	} else if v.user.Subject == "" {
 		http.Redirect(v.w, v.r, v.cfg.LoginURL(v.self), http.StatusSeeOther)
 		return nil
 	}
@@ -92,7 +101,7 @@ func (v *visit) serve() (err error) {
 	case posted:
 		return v.submit()
 	default:
-		v.show(http.StatusOK, "")
+		v.show()
 	}
 	return nil
 }
@@ -104,7 +113,7 @@ func (v *visit) load() error {
 		return err
 	}
 	if q.User != digest("user", v.user.Issuer, v.user.Subject) {
-		v.log().WarnContext(ctx, "mcpmount: an approval was not shown, since Config.User's issuer and subject are not the caller's",
+		v.log().WarnContext(ctx, "mcpmount: an approval's link was opened by another account; if it was the caller's own, Config.User returns the wrong issuer or subject",
 			piece, q.Entry, "issuer", message.Clip(v.user.Issuer), "subject", message.Clip(v.user.Subject))
 		return nil
 	}
@@ -114,10 +123,19 @@ func (v *visit) load() error {
 	return err
 }
 
+// atTenantsHost reports whether the request is for the host of the link's tenant, where
+// each has one.
+func (v *visit) atTenantsHost() bool {
+	if !strings.Contains(v.cfg.URL, tenantMark) {
+		return true
+	}
+	want, err := url.Parse(strings.ReplaceAll(v.cfg.URL, tenantMark, v.link.tenant))
+	return err == nil && strings.EqualFold(want.Hostname(), (&url.URL{Host: v.r.Host}).Hostname())
+}
+
 // show writes the question, or what has become of it.
-func (v *visit) show(status int, notice string) {
+func (v *visit) show() {
 	q := v.question()
-	q.Notice = notice
 	if v.entry.State == pending && v.cfg.Page != nil {
 		buffer := page.NewBuffer(v.w)
 		buffer.Header().Set("Content-Type", "text/html; charset=utf-8")
@@ -125,66 +143,76 @@ func (v *visit) show(status int, notice string) {
 		buffer.Send(v.w)
 		return
 	}
-	name := v.entry.State
-	if name == needsInput {
-		name = used
-	}
-	pages.Write(v.w, status, string(name), struct {
+	pages.Write(v.w, http.StatusOK, string(v.entry.State), struct {
 		Question
-		TimeLeft string
-	}{q, timeLeft(q.Expires)})
+		TimeLeft         string
+		Begun, TakenBack bool
+	}{q, timeLeft(q.Expires), v.entry.Rounds > 0, v.entry.TakenBack})
+}
+
+// notTaken says why an answer has changed nothing, and leads back to the page.
+func (v *visit) notTaken(status int, why string) {
+	pages.Write(v.forBack(), status, "not taken", struct{ Why, Page string }{why, v.self})
 }
 
 func (v *visit) submit() error {
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxForm)
-	ticket, decision := v.r.PostFormValue("ticket"), v.r.PostFormValue("decision")
-	switch browser := v.browserID(); {
-	case browser == "" || !hmac.Equal([]byte(ticket), []byte(v.ticket(browser))):
-		v.show(http.StatusForbidden, "Your answer was not taken: the form was shown in another browser, or cookies are blocked. Please answer again.")
-	case decision != "allow" && decision != "deny" || len(v.r.PostForm["decision"]) > 1:
-		v.show(http.StatusBadRequest, "Your answer was not taken: it must be either allow or deny. Please answer again.")
+	ticket, d := v.r.PostFormValue("ticket"), decision(v.r.PostFormValue("decision"))
+	if browser := v.browserID(); browser == "" || !hmac.Equal([]byte(ticket), []byte(v.ticket(browser))) {
+		v.notTaken(http.StatusForbidden, "The form was shown in another browser, or cookies are blocked.")
+		return nil
+	}
+	if d != allow && d != deny && d != reset || len(v.r.PostForm["decision"]) > 1 {
+		v.notTaken(http.StatusBadRequest, "It must be either allow or deny.")
+		return nil
+	}
+	before, err := v.answer(d)
+	switch {
+	case err != nil:
+		return err
+	case d == allow && before == denied:
+		v.notTaken(http.StatusConflict, "You had already denied this call.")
+	case d == reset && before == denied:
+		pages.Write(v.forBack(), http.StatusOK, "reset", nil)
 	default:
-		if err := v.answer(decision == "allow"); err != nil {
-			return err
-		}
 		http.Redirect(v.w, v.r, v.self, http.StatusSeeOther) // so that Back and Reload send nothing again
 	}
 	return nil
 }
 
-// answer stores the user's answer, if it still counts: a denial is final, and takes back
-// an approval that has not been used.
-func (v *visit) answer(allow bool) error {
+// answer stores the user's decision if it still counts, and returns the state that it found.
+func (v *visit) answer(d decision) (before state, _ error) {
 	ctx, q, changed := v.r.Context(), v.request, false
 	err := v.store.update(ctx, q.Ledger, func(l *ledger) bool {
-		e := l.byID(q.Entry)
-		if changed = e != nil && (e.State == pending || e.State == allowed && !allow); changed {
-			e.State, e.Expires = denied, time.Now().Add(v.cfg.TTL)
-			if allow {
-				e.State = allowed
-			}
+		before, changed = "", false
+		if e := l.byID(q.Entry); e != nil {
+			before = e.State
+			changed = e.apply(d, v.cfg.TTL)
 		}
 		return changed
 	})
 	if err != nil {
-		return err
+		return "", err
 	}
-	if changed {
-		v.report(Answer{
-			ID: q.Entry, Tenant: v.link.tenant, Issuer: v.user.Issuer, Subject: v.user.Subject, ClientID: q.ClientID, Tool: q.Tool, Allowed: allow,
-		})
+	if changed && d != reset {
+		v.report(d == allow)
 	}
-	if q.Details != nil {
+	if q.Details != nil && before != "" && d != reset {
 		q.Details = nil
 		// What is left lets the page say what has become of the call, whenever within its TTL it runs.
 		if err := v.store.putRequest(ctx, v.link, q, versionAnswered, time.Now().Add(2*v.cfg.TTL)); err != nil {
 			v.log().ErrorContext(ctx, "mcpmount: an answered call's arguments stay in the store until they expire", piece, q.Entry, "cause", err)
 		}
 	}
-	return nil
+	return before, nil
 }
 
-func (v *visit) report(a Answer) {
+func (v *visit) report(allowed bool) {
+	q := v.request
+	a := Answer{ID: q.Entry, Tenant: v.link.tenant, Issuer: v.user.Issuer, Subject: v.user.Subject, ClientID: q.ClientID, Tool: q.Tool, Allowed: allowed}
+	if q.Details != nil {
+		a.Arguments, a.Description = q.Details.Arguments, q.Details.Description
+	}
 	v.log().InfoContext(v.r.Context(), "mcpmount: approval answered", piece, a.ID, "allowed", a.Allowed, "name", message.Clip(a.Tool),
 		"tenant", a.Tenant, "issuer", message.Clip(a.Issuer), "subject", message.Clip(a.Subject), "client_id", message.Clip(a.ClientID))
 	if v.cfg.OnAnswer != nil {

@@ -54,10 +54,12 @@ func TestSomeoneElseWithTheLinkLearnsNothing(t *testing.T) {
 	browser.LogIn("bob")
 	stranger()
 
-	for _, got := range []*authkit.Reply{a.browser("").Do(http.MethodGet, link, ""), approvalkit.Submit(a.browser(""), link, ticket, "allow")} {
-		if to := got.Header.Get("Location"); got.Status != 303 || to != "/login?next="+url.QueryEscape("/approve?id="+secret) {
-			t.Errorf("signed out: %d to %s", got.Status, to)
-		}
+	got := a.browser("").Do(http.MethodGet, link, "")
+	if to := got.Header.Get("Location"); got.Status != 303 || to != "/login?next="+url.QueryEscape("/approve?id="+secret) {
+		t.Errorf("signed out: %d to %s", got.Status, to)
+	}
+	if got := approvalkit.Submit(a.browser(""), link, ticket, "allow"); got.Status != 403 || strings.Contains(got.Body, "refund") {
+		t.Errorf("signed out: %d %s", got.Status, got.Body)
 	}
 	a.refund(`{"order":1}`).link()
 }
@@ -98,10 +100,10 @@ func TestAnsweringTwiceOrLate(t *testing.T) {
 	}{
 		{"allow allow call call", "has been run", 1},
 		{"allow call allow call", "has been run", 1},
-		{"allow call deny", "can no longer be taken back", 1},
+		{"allow call deny", "too late", 1},
 		{"allow", "Take it back", 0},
 		{"allow deny call", "You have denied", 0},
-		{"deny allow call", "again in 10 minutes", 0},
+		{"deny allow call", "for 10 minutes", 0},
 		{"wait allow call", "give you a new link", 0},
 	} {
 		t.Run(tt.steps, func(t *testing.T) {

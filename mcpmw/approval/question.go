@@ -31,8 +31,6 @@ type Question struct {
 	// Expires is when the user's time to answer ends.
 	Expires time.Time
 
-	// Notice says why the answer that the user has just sent was not taken, or is empty.
-	Notice string
 	// SwitchAccountURL leads to the app's page for changing account, and back.
 	SwitchAccountURL string
 	// Action and Ticket are for the form.
@@ -50,13 +48,13 @@ type Argument struct {
 // question returns what is known of the visit. Before the user has been matched with a
 // request, that is only their own name.
 func (v *visit) question() Question {
-	q := Question{User: visible(cmp.Or(v.user.Name, v.user.Subject)), Action: v.self, SwitchAccountURL: v.cfg.SwitchAccountURL(v.self)}
+	q := Question{User: prose(cmp.Or(v.user.Name, v.user.Subject)), Action: v.self, SwitchAccountURL: v.cfg.SwitchAccountURL(v.self)}
 	if v.request == nil {
 		return q
 	}
 	q.ClientID, q.Tool, q.Expires, q.Ticket = visible(v.request.ClientID), visible(v.request.Tool), v.entry.Expires, v.ticket(v.keepBrowserID())
 	if d := v.request.Details; d != nil {
-		q.ClientName, q.Tenant, q.Description = visible(d.ClientName), visible(d.TenantName), visible(d.Description)
+		q.ClientName, q.Tenant, q.Description = visible(d.ClientName), prose(d.TenantName), prose(d.Description)
 		q.Workspace, q.Arguments, q.Repeat = d.Workspace, listArguments(d.Arguments), d.Repeat
 	}
 	return q

@@ -20,7 +20,8 @@ import (
 type Rules map[string]Rule
 
 // A Rule says which calls of a tool need approval. Under the zero Rule all do.
-// An error from [reqctx.Call.DecodeArguments] in one of its functions is a 400.
+// An error from [reqctx.Call.DecodeArguments] in one of its functions is a 400. So is any
+// other that wraps [reqctx.ErrArguments], whose text the caller is then told.
 type Rule struct {
 	// Exempt lets every call run, in spite of a shorter key or of DestructiveTools.
 	Exempt bool

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -51,7 +50,7 @@ func (c *call) run(spent entry) *exchange.Refusal {
 func (u *run) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := u.call
 	c.next.ServeHTTP(u.Wrap(w, u), r)
-	if u.refusedUnread(r) {
+	if u.refusedBeforeRunning() {
 		if err := u.settle(u.spent); err != nil {
 			c.x.Logger(c.cfg.Logger).ErrorContext(r.Context(), "mcpmount: an approval was spent on a call that did not run", piece, u.spent.ID, "cause", err)
 		}
@@ -63,22 +62,18 @@ func (u *run) OnHeader(status int) {
 	u.Writer.OnHeader(status)
 }
 
-// refusedUnread reports whether a piece further in has refused the call, and no handler
-// can have run it or still will.
-func (u *run) refusedUnread(r *http.Request) bool {
+// refusedBeforeRunning reports whether a piece further in has refused the call in a way
+// that never follows a run. An app's own refusal may, so it spends the approval.
+func (u *run) refusedBeforeRunning() bool {
 	f := u.call.x.Refusal()
-	switch {
-	case f == nil, r.Context().Err() != nil:
+	if f == nil || u.call.r.Context().Err() != nil {
 		return false
-	case u.Status() < http.StatusBadRequest && f.Piece != "quota": // a call that was cut short; only a quota refuses by a tool error
-		return false
-	case slices.Contains([]string{"panic", "aborted", "cancelled", "unreadable_result", "too_much_unread"}, f.Reason):
-		return false // these follow a run, and a handler that uses mcpmw.ReadCall leaves the body unread
-	case f.Piece == "proxy": // its transport may still be reading the body
-		return f.Reason == "upstream_down"
 	}
-	m := exchange.Parsed(r)
-	return m != nil && len(exchange.UnreadBody(r)) == m.Size
+	switch f.Piece + " " + f.Reason {
+	case "streams draining", "results id_in_use", "results too_many_unanswered", "proxy upstream_down":
+		return true
+	}
+	return f.Piece == "quota"
 }
 
 // noteInputRequest lets the call have one more round if its result asks for input. The
@@ -115,10 +110,15 @@ func (u *run) noteInputRequest(data []byte) (out []byte, id string, _ error) {
 	return refusal.AppendJSON(nil, c.m.ID), "", nil
 }
 
-// settle stores e in place of the used entry, which nothing but this run can change.
+// settle stores e in place of the used entry, or a denial if the user has taken their
+// approval back meanwhile.
 func (u *run) settle(e entry) error {
 	return u.call.store.update(u.call.r.Context(), u.call.ledger, func(l *ledger) bool {
-		l.put(e)
+		next := e
+		if used := l.byID(e.ID); used != nil && used.TakenBack {
+			next.State = denied
+		}
+		l.put(next)
 		return true
 	})
 }

@@ -20,6 +20,20 @@ const (
 	maxIndent = 8
 )
 
+// prose is visible for the app's own words, where a no-break space or an emoji's
+// variation selector is only typography.
+func prose(text string) string {
+	return visible(strings.Map(func(r rune) rune {
+		switch {
+		case unicode.Is(unicode.Zs, r):
+			return ' '
+		case r == '\uFE0E' || r == '\uFE0F':
+			return -1
+		}
+		return r
+	}, text))
+}
+
 // visible returns text in which every character can be seen, and none changes how the
 // others look. Different texts stay different.
 func visible(text string) string {
