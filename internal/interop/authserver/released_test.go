@@ -3,7 +3,6 @@
 package authserver_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -13,14 +12,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mcpmount/mcpmount/internal/interop/release"
 	"github.com/mcpmount/mcpmount/internal/testkit"
 	"github.com/mcpmount/mcpmount/internal/testkit/authkit"
 	"github.com/mcpmount/mcpmount/oauth"
 	"github.com/mcpmount/mcpmount/oauth/authserver"
 	"github.com/mcpmount/mcpmount/oauth/authserver/sqlstore"
 )
-
-const firstRelease = "e65fff4"
 
 func mustRun(t *testing.T, dir string, cmd *exec.Cmd) {
 	t.Helper()
@@ -30,27 +28,16 @@ func mustRun(t *testing.T, dir string, cmd *exec.Cmd) {
 	}
 }
 
-// checkOutRelease returns a directory with the first release's source.
-func checkOutRelease(t *testing.T) string {
-	archive, err := exec.Command(testkit.Program(t, "git", "git"), "-C", testkit.Root(), "archive", firstRelease).Output()
-	if err != nil {
-		testkit.Missing(t, "the commit "+firstRelease, "clone the repository with its history, or run git fetch --unshallow")
-	}
-	dir, untar := t.TempDir(), exec.Command("tar", "-x")
-	untar.Stdin = bytes.NewReader(archive)
-	mustRun(t, dir, untar)
-	return dir
-}
+func TestWhatEachReleaseStoredStillWorks(t *testing.T) { release.Each(t, upgradeFrom) }
 
-func TestWhatTheFirstReleaseStoredStillWorks(t *testing.T) {
-	release := checkOutRelease(t)
-	pkg := filepath.Join(release, "internal", "interop", "released")
+func upgradeFrom(t *testing.T, source string) {
+	pkg := filepath.Join(source, "internal", "interop", "released")
 	if err := os.CopyFS(pkg, os.DirFS("testdata/released")); err != nil {
 		t.Fatal(err)
 	}
-	writer, shop := filepath.Join(release, "writer"), filepath.Join(release, "shop")
+	writer, shop := filepath.Join(source, "writer"), filepath.Join(source, "shop")
 	mustRun(t, pkg, exec.Command("go", "test", "-vet=off", "-c", "-o", writer))
-	mustRun(t, release, exec.Command("go", "build", "-o", shop, "./examples/chi-shop"))
+	mustRun(t, source, exec.Command("go", "build", "-o", shop, "./examples/chi-shop"))
 
 	t.Run("SQLite", func(t *testing.T) { goOnFrom(t, writer, "sqlite3", "file:"+filepath.Join(t.TempDir(), "app.db")) })
 	t.Run("PostgreSQL", func(t *testing.T) { goOnFrom(t, writer, "pgx", startPostgres(t)) })
