@@ -207,7 +207,7 @@ func answering(t testing.TB, status int, body string) (_ context.Context, token 
 	cfg.HTTPClient = tokenEndpoint(issuer, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Location", "https://evil.example/token")
 		w.WriteHeader(status)
-		_, _ = io.WriteString(w, strings.NewReplacer("TOKEN", token, "PART", token[20:len(token)-5]).Replace(body))
+		_, _ = io.WriteString(w, strings.NewReplacer("TOKEN", token, "PART", token[len(token)-120:len(token)-5]).Replace(body))
 	})
 	f := setUpWith(t, issuer, cfg)
 	return f.tool(token), token, f
@@ -220,7 +220,8 @@ func TestThreeErrorsThatAToolCanTellApart(t *testing.T) {
 		want   error
 		words  string
 	}{
-		{400, `{"error":"invalid_grant","error_description":"TOKEN is bad, and so are PART and s3cr3t"}`, oauth.ErrExchangeRefused, "ask their administrator"},
+		{400, `{"error":"invalid_grant","error_description":"s3cr3t is bad, and so is TOKEN"}`, oauth.ErrExchangeRefused, "ask their administrator"},
+		{400, `{"error":"invalid_grant","error_description":"PART"}`, oauth.ErrExchangeRefused, "ask their administrator"},
 		{403, `{"error":"access_denied"}`, oauth.ErrExchangeRefused, "will not help"},
 		{401, `{"error":"invalid_client"}`, oauth.ErrExchangeRefused, "tell its operator"},
 		{200, `{"access_token":"TOKEN","token_type":"Bearer"}`, oauth.ErrExchangeRefused, "tell its operator"},

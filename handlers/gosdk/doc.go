@@ -11,6 +11,6 @@
 //
 // When a session-era client disconnects, its tool runs on, and the values that
 // the app's own middleware has put in the context turn to nil. What reqctx
-// reports stays. Name the others that a tool needs, such as a tenant, in
+// reports stays. Name the others that a tool needs, such as a locale, in
 // [Options.Keep].
 package gosdk

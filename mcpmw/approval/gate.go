@@ -75,7 +75,7 @@ func (g *Gate) Middleware(next http.Handler) http.Handler {
 }
 
 // Mount adds the page to the app's root chi.Router or [*http.ServeMux], at the path
-// of [Config.URL]. For any other router, send GET and POST to [Gate.ServeHTTP].
+// of [Config.URL]. For any other router, see [Gate.Routes].
 //
 // The page must see the app's session, but be outside of any middleware that demands
 // a CSRF token: its form has a defence of its own.
@@ -90,4 +90,20 @@ func (g *Gate) Mount(router interface{ Handle(string, http.Handler) }) error {
 		return fmt.Errorf("approval: %w", err)
 	}
 	return nil
+}
+
+// A Route is one method and path of the page. It is the same type as handlers.Route.
+type Route = struct {
+	Method  string
+	Path    string
+	Handler http.Handler
+}
+
+// Routes returns what [Gate.Mount] would add, for a router such as gin or echo.
+func (g *Gate) Routes() []Route {
+	wiring.MustBeMade(g.made(), "approval.New")
+	if g.url == nil {
+		return nil
+	}
+	return route.List(g.url.Path, g)
 }

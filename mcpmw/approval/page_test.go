@@ -206,3 +206,12 @@ func TestTenantWithItsOwnHost(t *testing.T) {
 		t.Errorf("User was told of the tenant %q", told)
 	}
 }
+
+func TestRoutesServeThePageOnAnyRouter(t *testing.T) {
+	a, router := newApp(t, nil), chi.NewRouter()
+	for _, r := range a.gate.Routes() {
+		router.Method(r.Method, r.Path, r.Handler)
+	}
+	approvalkit.Answer(authkit.NewAgent(t, router, site, "ann"), a.refund(`{}`).link(), "allow")
+	a.refund(`{}`).wantRun()
+}
