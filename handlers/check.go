@@ -18,6 +18,7 @@ import (
 // Check finds what [NewEndpoint] cannot without asking others. It reports an issuer
 // at which a client could not sign in, each rule, limit, cost, timeout or audited
 // tool that covers nothing which the handler lists, and each item that no rule covers.
+// That includes the rules of an approval gate whose Middleware is in Inner.
 // If the issuer runs package authserver, it also reports a scope of the
 // [EndpointConfig]'s OAuth or Policy that the issuer does not offer.
 //
@@ -36,15 +37,25 @@ func (e *Endpoint) Check(ctx context.Context) error {
 	if e.authorizer != nil {
 		errs = append(errs, e.authorizer.CheckAgainst(ctx, h))
 	}
+	for _, piece := range e.named.pieces {
+		errs = append(errs, piece.CheckAgainst(ctx, h))
+	}
 	errs = append(errs, e.named.costs.CheckAgainst(ctx, h))
 	return errors.Join(append(errs, e.named.limits.CheckAgainst(ctx, h), e.named.timeouts.CheckAgainst(ctx, h),
 		inproc.CheckToolKeys(ctx, h, faults.In("handlers: EndpointConfig"), e.named.audited))...)
+}
+
+// A checker is the handler that a piece of the app's has made, if it names tools, as
+// that of an approval gate does.
+type checker interface {
+	CheckAgainst(context.Context, http.Handler) error
 }
 
 // namedTools is a copy of the settings that name tools or scopes, and the handler
 // to check the tools against.
 type namedTools struct {
 	handler  http.Handler
+	pieces   []checker
 	limits   ratelimit.Config
 	costs    ratelimit.QuotasConfig
 	timeouts mcpmw.TimeoutConfig

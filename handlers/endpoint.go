@@ -128,6 +128,9 @@ func NewEndpoint(h http.Handler, cfg EndpointConfig) (*Endpoint, error) {
 	}
 	for _, piece := range slices.Backward(pieces) {
 		h = piece(h)
+		if own, ok := h.(checker); ok {
+			e.named.pieces = append(e.named.pieces, own)
+		}
 	}
 	e.chain = h
 	return e, nil

@@ -33,14 +33,14 @@ func ExampleNewEndpoint_tenants() {
 	}, nil)
 
 	tenants := &reqctx.TenantsConfig{
-		Lookup: func(ctx context.Context, name string) (reqctx.Tenant, error) {
+		Lookup: func(_ context.Context, name string) (reqctx.Tenant, error) {
 			customer, ok := customers[name] // your database
 			if !ok {
 				return reqctx.Tenant{}, reqctx.ErrNoTenant
 			}
 			return reqctx.Tenant{Values: map[string]string{"plan": customer.plan}}, nil
 		},
-		Member: func(ctx context.Context, who reqctx.Principal, t reqctx.Tenant) (bool, error) {
+		Member: func(_ context.Context, who reqctx.Principal, t reqctx.Tenant) (bool, error) {
 			return who.Issuer == issuer && slices.Contains(customers[t.Name].users, who.Subject), nil
 		},
 	}
@@ -52,11 +52,11 @@ func ExampleNewEndpoint_tenants() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer ep.Shutdown(context.Background())
 	router := http.NewServeMux()
 	if err := ep.Mount(router); err != nil {
 		log.Fatal(err)
 	}
+	defer ep.Shutdown(context.Background())
 
 	for _, tenant := range []string{"acme", "nobody"} {
 		w := httptest.NewRecorder()

@@ -260,7 +260,8 @@ func (p *perTenant) server(tenant string) *mcp.Server {
 			return testkit.TextResult("exported"), nil
 		})
 	kept, _ := p.servers.LoadOrStore(tenant, server)
-	return kept.(*mcp.Server)
+	server, _ = kept.(*mcp.Server)
+	return server
 }
 
 func (p *perTenant) ServeHTTP(w http.ResponseWriter, r *http.Request) {

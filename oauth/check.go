@@ -11,9 +11,9 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
-	"github.com/mcpmount/mcpmount/internal/address"
 	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/message"
+	"github.com/mcpmount/mcpmount/internal/tenanturl"
 )
 
 // Check reads the metadata of each advertised issuer as a client would, and reports
@@ -59,8 +59,8 @@ type issuerMetadata struct {
 	ClientDocuments  bool     `json:"client_id_metadata_document_supported"`
 	Scopes           []string `json:"scopes_supported"`
 	Resources        []string `json:"protected_resources"`
-	// Authserver is set by package authserver, whose Scopes are complete. So are its
-	// Resources, unless it has tenants and lists none.
+	WithTenants      []string `json:"mcpmount_resources"` // package authserver's Resources, if one has {tenant}
+	// Authserver is set by package authserver, whose Scopes and Resources are complete.
 	Authserver bool `json:"mcpmount_authserver"`
 }
 
@@ -83,9 +83,13 @@ func (a *Authenticator) checkIssuer(ctx context.Context, client *issuerClient, i
 	if !m.Authserver {
 		return faults
 	}
-	if len(m.Resources) > 0 && !address.Among(resource.Resource, m.Resources) {
+	asked, offered := resource.Resource, slices.Concat(m.Resources, m.WithTenants)
+	if a.tenants != nil {
+		asked = a.tenants.template.URL("tenant")
+	}
+	if !tenanturl.Among(asked, offered) {
 		faults = append(faults, fmt.Errorf("it issues tokens for %q and not for %s, so every sign-in ends in invalid_target; "+
-			"make authserver.Config.Resource the endpoint's URL", message.Clip(strings.Join(m.Resources, " ")), resource.Resource))
+			"make authserver.Config.Resource the endpoint's URL", message.Clip(strings.Join(offered, " ")), asked))
 	}
 	if len(resource.AuthorizationServers) > 1 || a.trustsOtherThan(issuer) {
 		demanded = nil // they may be meant for another issuer's tokens

@@ -35,8 +35,9 @@ func newSaaS(t *testing.T, cfg oauth.Config) *saas {
 	s := new(saas)
 	if cfg.Resource = urlOf("{tenant}"); cfg.TenantIssuers.Networks == nil {
 		cfg.TenantIssuers.InsecureHTTPClient = serving(func(w http.ResponseWriter, r *http.Request) {
-			h, _ := s.hosts.Load(r.URL.Host)
-			h.(http.Handler).ServeHTTP(w, r)
+			found, _ := s.hosts.Load(r.URL.Host)
+			h, _ := found.(http.Handler)
+			h.ServeHTTP(w, r)
 		})
 	}
 	s.fixture = setUp(t, cfg)
@@ -44,7 +45,7 @@ func newSaaS(t *testing.T, cfg oauth.Config) *saas {
 		URL: cfg.Resource, Logger: testkit.Quiet,
 		Lookup: func(_ context.Context, name string) (reqctx.Tenant, error) {
 			issuer, _ := s.issuers.LoadOrStore(name, "")
-			return reqctx.Tenant{Issuer: issuer.(string)}, nil
+			return reqctx.Tenant{Issuer: fmt.Sprint(issuer)}, nil
 		},
 		Member: func(_ context.Context, who reqctx.Principal, _ reqctx.Tenant) (bool, error) {
 			return who.Subject != "outsider", nil

@@ -47,7 +47,7 @@ func newSaaS(t *testing.T, cfg reqctx.TenantsConfig) *saas {
 		if !ok {
 			return reqctx.Tenant{}, fmt.Errorf("no row: %w", reqctx.ErrNoTenant)
 		}
-		return reqctx.Tenant{Values: map[string]string{"plan": plan.(string)}}, nil
+		return reqctx.Tenant{Values: map[string]string{"plan": fmt.Sprint(plan)}}, nil
 	}
 	cfg.Member = func(ctx context.Context, who reqctx.Principal, t reqctx.Tenant) (bool, error) {
 		if who.Subject == "slow" {

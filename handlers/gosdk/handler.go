@@ -86,7 +86,8 @@ func HandlerFor(pick func(ctx context.Context) *mcp.Server, opts *Options) http.
 				runtime.AddCleanup(server, func(key weak.Pointer[mcp.Server]) { bridged.Delete(key) }, key)
 			}
 		}
-		once.(*sync.Once).Do(func() { Bridge(server) })
+		bridge, _ := once.(*sync.Once)
+		bridge.Do(func() { Bridge(server) })
 		return server
 	}, opts)
 }

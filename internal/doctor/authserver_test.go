@@ -2,6 +2,7 @@ package doctor_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -11,8 +12,10 @@ import (
 	"github.com/mcpmount/mcpmount/handlers/gosdk"
 	"github.com/mcpmount/mcpmount/internal/doctor"
 	"github.com/mcpmount/mcpmount/internal/testkit"
+	"github.com/mcpmount/mcpmount/internal/testkit/authkit"
 	"github.com/mcpmount/mcpmount/oauth"
 	"github.com/mcpmount/mcpmount/oauth/authserver"
+	"github.com/mcpmount/mcpmount/reqctx"
 )
 
 // authserverSite serves an endpoint at /mcp that requires scope, and an authserver
@@ -91,4 +94,30 @@ func TestATokenShowsThatAScopeWhichIsNotOfferedIsRequired(t *testing.T) {
 
 func TestAnotherIssuerMayLeaveScopesOut(t *testing.T) {
 	wantHealthy(t, localSite(t, nil, set(issuerPath, "scopes_supported", []string{"openid"})).examine(t))
+}
+
+func TestAResourceWithTenantsThatIsNotTheEndpoints(t *testing.T) {
+	for resource, agrees := range map[string]bool{"/t/{tenant}/mcp": true, "/tenants/{tenant}/mcp": false} {
+		mux := http.NewServeMux()
+		base := testkit.Listen(t, mux)
+		cfg := authkit.Config(base, new(authkit.Users))
+		cfg.Resource, cfg.Tenants = base+resource, &reqctx.TenantsConfig{
+			Lookup: func(context.Context, string) (reqctx.Tenant, error) { return reqctx.Tenant{}, nil },
+			Member: func(context.Context, reqctx.Principal, reqctx.Tenant) (bool, error) { return true, nil },
+		}
+		issuer, err := authserver.New(cfg)
+		check(t, err)
+		endpoint, err := handlers.NewEndpoint(new(testkit.Counter), handlers.EndpointConfig{
+			URL: base + "/t/{tenant}/mcp", Tenants: cfg.Tenants, OAuth: &oauth.Config{Issuer: base, Verifier: issuer}, Logger: testkit.Quiet,
+		})
+		check(t, err)
+		t.Cleanup(func() { _ = endpoint.Shutdown(context.Background()) })
+		check(t, errors.Join(issuer.Mount(mux), endpoint.Mount(mux)))
+		if err := endpoint.Check(t.Context()); (err == nil) != agrees {
+			t.Errorf("%s: Check said %v", resource, err)
+		}
+		if !agrees {
+			wantOnly(t, (&site{url: base + "/t/acme/mcp", opts: doctor.Options{Timeout: time.Minute}}).examine(t), "invalid_target", everyone)
+		}
+	}
 }

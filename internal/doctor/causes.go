@@ -82,7 +82,7 @@ var (
 	challengeHeader = cause{
 		name: "challenge_header", stops: hostedClients, tested: true,
 		fix:     `Send WWW-Authenticate: Bearer resource_metadata="URL", and have the proxy pass it on under that name.`,
-		setting: "OAuth.Issuer turns the metadata on.",
+		setting: "With OAuth.Issuer set it sends that header, so a proxy in front has removed it.",
 	}
 	agentBlocked = cause{
 		name: "agent_blocked",

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/mcpmount/mcpmount/internal/address"
+	"github.com/mcpmount/mcpmount/internal/tenanturl"
 )
 
 // An issuerDocument is an authorization server's metadata (RFC 8414).
@@ -23,6 +24,8 @@ type issuerDocument struct {
 	PromisesIss      bool     `json:"authorization_response_iss_parameter_supported"`
 	Scopes           []string `json:"scopes_supported"`
 	Resources        []string `json:"protected_resources"`
+	// WithTenants is our own authorization server's Resources, if one has {tenant}.
+	WithTenants []string `json:"mcpmount_resources"`
 	// Authserver is set by our own authorization server. Its Scopes and Resources
 	// are complete, and how its routes answer is known.
 	Authserver bool `json:"mcpmount_authserver"`
@@ -116,8 +119,12 @@ func (e *exam) checkIssuer(ctx context.Context) outcome {
 // checkOffer compares what clients ask for with what the issuer lists. Another
 // maker's lists may be partial (RFC 9728 section 4, RFC 8414 section 2).
 func (e *exam) checkOffer(doc *issuerDocument) {
-	if len(doc.Resources) > 0 && !address.Among(e.resource.Resource, doc.Resources) {
-		if ev := doc.source.showing("protected_resources is %q", doc.Resources); doc.Authserver {
+	member, listed := "protected_resources", doc.Resources
+	if doc.WithTenants != nil {
+		member, listed = "mcpmount_resources", doc.WithTenants
+	}
+	if len(listed) > 0 && !tenanturl.Among(e.resource.Resource, listed) {
+		if ev := doc.source.showing("%s is %q", member, listed); doc.Authserver {
 			e.stopSignIn(invalidTarget, ev, "The issuer gives no tokens for %s, so a sign-in ends in invalid_target.", e.resource.Resource)
 		} else {
 			e.find(invalidTarget.asWarning(), ev, "The issuer does not list %s among its resources; -register shows whether it refuses it.", e.resource.Resource)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/mcpmount/mcpmount/internal/address"
@@ -145,4 +146,17 @@ func (t *Template) Valid(name string) bool {
 		}
 	}
 	return name != "" && len(name) <= MaxName
+}
+
+// Among is [address.Among] for a list that may have templates.
+func Among(resource string, listed []string) bool {
+	asked, err := url.Parse(resource)
+	return address.Among(resource, listed) || err == nil && slices.ContainsFunc(listed, func(text string) bool {
+		t, err := Parse(text)
+		if err != nil {
+			return false
+		}
+		_, ok := t.NameIn(asked)
+		return ok
+	})
 }

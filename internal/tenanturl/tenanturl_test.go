@@ -15,10 +15,10 @@ func TestATenantsURL(t *testing.T) {
 		"HTTPS://SaaS.example:443/{tenant}/":         {"https://saas.example/acme", "https://saas.example"},
 		"https://saas.example/tenant/{tenant}/é":     {"https://saas.example/tenant/acme/%C3%A9", "https://saas.example"},
 		"https://{tenant}.SaaS.example/mcp/":         {"https://acme.saas.example/mcp", "https://acme.saas.example"},
-		" http://{tenant}.localhost:8080\n":          {"http://acme.localhost:8080", "http://acme.localhost:8080"},
+		"http://{tenant}.localhost:8080":             {"http://acme.localhost:8080", "http://acme.localhost:8080"},
 		"https://{tenant}.saas.example:443/tenant/x": {"https://acme.saas.example/tenant/x", "https://acme.saas.example"},
 	} {
-		template, err := tenanturl.Parse(text)
+		template, err := tenanturl.Parse(" " + text + "\n")
 		if err != nil {
 			t.Fatalf("%s: %v", text, err)
 		}

@@ -209,3 +209,15 @@ func TestStdio(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEndpointsCheckFindsAMistypedRule(t *testing.T) {
+	a := newApp(t, func(c *approval.Config) { c.Tools = approval.Rules{"eraes": {}} })
+	ep, err := handlers.NewEndpoint(gosdk.Handler(newServer(nil), nil), handlers.EndpointConfig{
+		URL: site + "/mcp", InsecureNoAuth: true, Inner: []testkit.Middleware{a.gate.Middleware},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer ep.Shutdown(t.Context())
+	wantText(t, fmt.Sprint(ep.Check(t.Context())), `Tools["eraes"]`)
+}

@@ -1,6 +1,7 @@
 package approval
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -54,7 +55,7 @@ func (g *Gate) made() bool { return g != nil && g.store != nil }
 // sets the caller, the tenant and the workspace, and after the policy.
 func (g *Gate) Middleware(next http.Handler) http.Handler {
 	wiring.MustBeMade(g.made(), "approval.New")
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return guarded{g, func(w http.ResponseWriter, r *http.Request) {
 		w, r, x := exchange.Begin(w, r)
 		m, refusal := exchange.Read(w, r)
 		var rule *keyedRule
@@ -71,7 +72,18 @@ func (g *Gate) Middleware(next http.Handler) http.Handler {
 		if refusal != nil {
 			exchange.Refuse(w, r, g.cfg.Logger, refusal)
 		}
-	})
+	}}
+}
+
+// guarded is a handler behind a Gate. Its CheckAgainst is how an endpoint's Check
+// finds a mistyped rule.
+type guarded struct {
+	gate *Gate
+	http.HandlerFunc
+}
+
+func (h guarded) CheckAgainst(ctx context.Context, mcp http.Handler) error {
+	return h.gate.CheckAgainst(ctx, mcp)
 }
 
 // Mount adds the page to the app's root chi.Router or [*http.ServeMux], at the path

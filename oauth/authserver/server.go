@@ -187,6 +187,8 @@ type metadata struct {
 	IssParameter             bool     `json:"authorization_response_iss_parameter_supported"`
 	ClientDocuments          bool     `json:"client_id_metadata_document_supported"`
 	Resources                []string `json:"protected_resources,omitempty"` // RFC 9728, 4
+	// WithTenants takes the place of Resources, in which a template is no valid URL.
+	WithTenants []string `json:"mcpmount_resources,omitempty"`
 	// Authserver tells Authenticator.Check and mcpdoctor that Scopes and Resources
 	// are complete, which the RFCs do not promise of other servers.
 	Authserver bool `json:"mcpmount_authserver"`
@@ -219,7 +221,7 @@ func (s *Server) metadata() metadata {
 		Authserver:               true,
 	}
 	if s.tenants != nil { // customers' names are not for anyone to read, and a part would mislead
-		m.Resources = nil
+		m.Resources, m.WithTenants = nil, append(m.Resources, s.cfg.Resource)
 	}
 	if s.enterprise != nil {
 		m.GrantProfiles = []string{idJAGProfile}

@@ -31,8 +31,10 @@ func newSaaSApp(t *testing.T, resource string) *saasApp {
 		Lookup: func(_ context.Context, name string) (reqctx.Tenant, error) {
 			if name == "down" {
 				return reqctx.Tenant{}, errors.New("the database is down")
-			} else if tenant, ok := app.tenants.Load(name); ok {
-				return tenant.(reqctx.Tenant), nil
+			}
+			found, _ := app.tenants.Load(name)
+			if tenant, ok := found.(reqctx.Tenant); ok {
+				return tenant, nil
 			}
 			return reqctx.Tenant{}, reqctx.ErrNoTenant
 		},
@@ -41,7 +43,7 @@ func newSaaSApp(t *testing.T, resource string) *saasApp {
 		},
 	}
 	app.App = authkit.NewApp(t, func(c *authserver.Config) {
-		login := c.Login.(authserver.AppLogin)
+		login, _ := c.Login.(authserver.AppLogin)
 		login.User = func(ctx context.Context, _ string) (authserver.User, error) {
 			tenant, _ := reqctx.TenantFrom(ctx)
 			return authserver.User{Scopes: []string{"read", "write"}, Roles: []string{"staff of " + tenant.Name}}, nil

@@ -74,7 +74,7 @@ func TestWhatMCPGoIsCharged(t *testing.T) {
 		defer cancel()
 		var listens []transport.StreamableHTTPCOption
 		if era == testkit.SessionEra { // the server puts its requests on the GET stream
-			listens = append(listens, transport.WithContinuousListening())
+			listens = append(listens, transport.WithContinuousListening()) //nolint:staticcheck // it is deprecated only for the stateless era
 		}
 		way, err := transport.NewStreamableHTTP(testkit.Listen(t, endpoint), listens...)
 		if err != nil {
