@@ -106,7 +106,7 @@ func NewEndpoint(h http.Handler, cfg EndpointConfig) (*Endpoint, error) {
 	e.sessions, err = sessions.New(cfg.Sessions)
 	add(e.sessions, err)
 	if len(cfg.Inner) > 0 {
-		pieces = append(append(pieces, e.catalog.Lend), cfg.Inner...)
+		pieces = append(append(pieces, e.catalog.ProvideAnnotations), cfg.Inner...)
 	}
 	if cfg.Quotas != nil {
 		e.quotas, err = ratelimit.NewQuotas(*cfg.Quotas)

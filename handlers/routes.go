@@ -36,7 +36,8 @@ func (e *Endpoint) Mount(router interface{ Handle(string, http.Handler) }) error
 	return nil
 }
 
-// A Route is one method and one exact path, as clients send it, and its handler.
+// A Route is one method and one path, as clients send it, and its handler. The path
+// is no pattern, except for {tenant}.
 // The authorization server's routes have the same type.
 type Route = struct {
 	Method string

@@ -217,6 +217,35 @@ func TestOneTenantCannotFillTheSessions(t *testing.T) {
 	}
 }
 
+func TestOneUserCannotFillTheirTenantsSessions(t *testing.T) {
+	issuer, trust := trusting()
+	var evicted atomic.Int64
+	ep := newEndpoint(t, gosdk.Handler(tenantServer(), nil), handlers.EndpointConfig{URL: saasURL, Tenants: everyTenant(), OAuth: trust, Sessions: sessions.Config{
+		Max: 20, Reserved: 12, OnEnd: func(_ context.Context, _ sessions.Session, why sessions.Reason) {
+			if why == sessions.ReasonEvicted {
+				evicted.Add(1)
+			}
+		},
+	}})
+	for user := range strings.FieldsSeq(strings.Repeat("ann ", 10) + "b c d e f g ann") { // ann gets 4 of the tenant's 10
+		postTo(ep, at("acme"), testkit.Initialize, "Authorization", "Bearer "+issuer.Mint(oauthtest.Token{Audience: at("acme"), Subject: user})).Want(t, http.StatusOK)
+	}
+	if err := ep.Shutdown(t.Context()); err != nil || evicted.Load() != 7 {
+		t.Errorf("%d sessions were evicted: %v", evicted.Load(), err)
+	}
+}
+
+func TestStrangersDoNotUseUpATenantsRateLimit(t *testing.T) {
+	issuer, trust := trusting()
+	trust.AllowAnonymous = true
+	ep := newEndpoint(t, new(testkit.Counter), handlers.EndpointConfig{
+		URL: saasURL, Tenants: everyTenant(), OAuth: trust, Policy: &mcpmw.Policy{Tools: mcpmw.Rules{"*": {}}},
+		RateLimit: ratelimit.Config{Limits: []ratelimit.Limit{{Calls: 1, Window: time.Hour, By: ratelimit.ByTenant}}},
+	})
+	postTo(ep, at("acme"), testkit.Call("t")).Want(t, http.StatusUnauthorized)
+	postTo(ep, at("acme"), testkit.Call("t"), "Authorization", "Bearer "+issuer.Mint(oauthtest.Token{Audience: at("acme")})).Want(t, http.StatusOK)
+}
+
 func TestStrangersDoNotSpendATenantsQuota(t *testing.T) {
 	issuer, trust := trusting()
 	trust.AllowAnonymous = true

@@ -37,9 +37,9 @@ type BudgetConfig struct {
 	// counts as 8. Zero means one for each 8 bytes of the largest body, and at least
 	// 524,288.
 	MaxValues int
-	// MaxWaiting is how many bodies of over 2,000 bytes one caller may have arriving
-	// or waiting for room, together with its calls that wait for their turn. Once all
-	// callers together have twice as many, each may have only 4. Zero means 256.
+	// MaxWaiting caps one caller's requests that are not yet running: calls that wait
+	// for their turn, and bodies of over 2,000 bytes that are arriving or waiting for room.
+	// Zero means 256. When twice as many wait in all, each caller's cap drops to 4.
 	MaxWaiting int
 	// Logger is told of refusals. The default is the endpoint's, or [slog.Default].
 	Logger *slog.Logger

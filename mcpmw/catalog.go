@@ -106,9 +106,9 @@ func (c *Catalog) Invalidate() {
 	}
 }
 
-// Lend returns next with the catalog at hand, for a piece further in that goes by
-// tools' annotations, as package approval does. An endpoint does this by itself.
-func (c *Catalog) Lend(next http.Handler) http.Handler {
+// ProvideAnnotations is middleware that lets an approval gate further in choose tools by
+// their annotations. Only a chain that is built by hand needs it.
+func (c *Catalog) ProvideAnnotations(next http.Handler) http.Handler {
 	wiring.MustBeMade(c != nil && c.shelves != nil, "mcpmw.NewCatalog")
 	kindOfTool := func(ctx context.Context, tool string) (exchange.ToolKind, error) {
 		kinds, err := c.toolKinds(ctx)

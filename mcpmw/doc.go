@@ -13,6 +13,7 @@
 //   - [Streams] keeps streams alive, and ends them at shutdown.
 //   - [Timeout] gives each call a deadline.
 //   - [Results] caps and rewrites the results of tools.
+//   - [Catalog] keeps the handler's lists, for rules by annotation and to serve them from memory.
 //
 // handlers.NewEndpoint assembles all of them. A piece of your own reads a call
 // with [ReadCall], and turns it down with [Refuse].

@@ -76,5 +76,6 @@ func Refuse(w http.ResponseWriter, r *http.Request, refusal Refusal) {
 	}
 	f.Piece, f.Reason = cmp.Or(refusal.Piece, "app"), cmp.Or(refusal.Reason, f.Reason, "refused")
 	f.Message, f.Cause, f.RetryAfter = cmp.Or(refusal.Message, f.Message), cmp.Or(refusal.Cause, f.Cause), refusal.RetryAfter
+	f.FromApp = true
 	exchange.Refuse(w, r, nil, f)
 }

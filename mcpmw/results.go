@@ -32,7 +32,7 @@ type ResultsConfig struct {
 	// MaxBytes caps the JSON of a result, as Rewrite leaves it. In place of a larger
 	// one, the model gets a tool error that tells it to ask for less. Zero means
 	// 8 MiB.
-	MaxBytes int
+	MaxBytes int64
 	// Rewrite may change each result, a tool error too, before it is sent. If it
 	// returns an error or panics, the result is not sent: the model gets a tool
 	// error that says nothing of it, and the cause goes to the log. ctx is the
@@ -40,9 +40,10 @@ type ResultsConfig struct {
 	//
 	// It is not shown progress, log messages, requests for input or JSON-RPC errors.
 	Rewrite func(ctx context.Context, result *ToolResult) error
-	// MaxUnanswered is how many requests of one session may be running, or have been
-	// given up in the last hour. With a Rewrite their ids cannot be used again, or one
-	// tool's result could come as the answer to another request. Zero means 1,000.
+	// MaxUnanswered caps the request ids that are remembered for one session: those of
+	// running requests, and of any that the client gave up in the last hour. With a Rewrite
+	// such an id cannot be used again, since one tool's result could then pass as another's.
+	// Zero means 1,000.
 	MaxUnanswered int
 	// Logger is told of refusals. The default is the endpoint's, or [slog.Default].
 	Logger *slog.Logger
@@ -69,7 +70,7 @@ func NewResults(cfg ResultsConfig) (*Results, error) {
 		return nil, err
 	}
 	return &Results{
-		maxBytes: cmp.Or(cfg.MaxBytes, 8<<20), rewrite: cfg.Rewrite, log: cfg.Logger, labels: eventLabels(rand.Text()),
+		maxBytes: int(cmp.Or(cfg.MaxBytes, 8<<20)), rewrite: cfg.Rewrite, log: cfg.Logger, labels: eventLabels(rand.Text()),
 		ids: &unansweredIDs{limit: cmp.Or(cfg.MaxUnanswered, 1000), bySession: map[digest]map[digest]bool{}},
 	}, nil
 }

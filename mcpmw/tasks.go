@@ -25,7 +25,7 @@ type TasksConfig struct {
 	MaxOpen int
 	// MaxOpenBytes caps the cost of the calls that started them, as a [Budget]
 	// counts it. One call alone may cost more. Zero means 16 MiB.
-	MaxOpenBytes int
+	MaxOpenBytes int64
 	// Timeout is how long a task may run before it is cancelled. Zero means an hour.
 	Timeout time.Duration
 	// Keep is how long after its start a task can be reached. Zero means 24 hours,
@@ -68,7 +68,7 @@ type Tasks struct {
 func NewTasks(cfg TasksConfig) (*Tasks, error) {
 	f := faults.In("mcpmw: TasksConfig")
 	f.NotNegative("MaxOpen", int64(cfg.MaxOpen))
-	f.NotNegative("MaxOpenBytes", int64(cfg.MaxOpenBytes))
+	f.NotNegative("MaxOpenBytes", cfg.MaxOpenBytes)
 	f.NotNegative("MaxKept", int64(cfg.MaxKept))
 	f.Duration("Timeout", cfg.Timeout, time.Millisecond)
 	f.Duration("Keep", cfg.Keep, time.Second)

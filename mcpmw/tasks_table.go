@@ -91,7 +91,7 @@ func (t *taskTable) open(k *task, running bool) bool {
 		h = new(taskHolder)
 		t.holders[k.holder] = h
 	}
-	fits := h.open == 0 || h.open < t.cfg.MaxOpen && h.openCost+k.cost <= t.cfg.MaxOpenBytes
+	fits := h.open == 0 || h.open < t.cfg.MaxOpen && int64(h.openCost+k.cost) <= t.cfg.MaxOpenBytes
 	if fits || running {
 		h.tasks, h.open, h.openCost = append(h.tasks, k), h.open+1, h.openCost+k.cost
 		k.started = time.Now()

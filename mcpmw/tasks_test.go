@@ -3,6 +3,7 @@ package mcpmw_test
 import (
 	"compress/gzip"
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -508,4 +509,15 @@ func TestZeroTasksPanicWhenWired(t *testing.T) {
 	for _, tasks := range []*mcpmw.Tasks{nil, {}} {
 		testkit.WantPanicNaming(t, "mcpmw.NewTasks", func() { tasks.Middleware(new(testkit.Counter)) })
 	}
+}
+
+// The key is a digest of the task's id. The record is the format, a digest of the owner
+// (the user "ann" of the issuer "test", with no client) and the tool.
+func TestATaskRecordOfFormat1StillWorks(t *testing.T) {
+	store := newTaskMap()
+	store.records["7afaa346b4bf92bf9dc21e9ae8098874"], _ = hex.DecodeString("01fdb198cf3aa9a53ac3a9066f9587b219776f726b")
+	withTasks(t, mcpmw.TasksConfig{Store: store}, func(t *testing.T, g *taskRig) {
+		g.get("ann", "task-1").Want(t, http.StatusOK)
+		wantNoTask(t, g.get("bob", "task-1"))
+	})
 }

@@ -17,9 +17,9 @@ import (
 // The reasons for which a tool gets no token for a [Target]. The error that wraps one
 // has words for the model, so a tool can return it as it is. The cause is in the log.
 var (
-	// ErrExchangeRefused means that this caller cannot have one. Asking again will not help.
+	// ErrExchangeRefused means that this caller cannot have the token. Asking again will not help.
 	ErrExchangeRefused = errors.New("oauth: the token for another service was refused")
-	// ErrConsentRequired means that the user must first allow it, or sign in more strongly.
+	// ErrConsentRequired means that the user must first allow access to the service, or sign in more strongly.
 	ErrConsentRequired = errors.New("oauth: the token for another service needs the user's consent")
 	// ErrIssuerUnavailable means that the issuer gave no usable answer, and may do so later.
 	ErrIssuerUnavailable = errors.New("oauth: the issuer is unavailable")

@@ -123,8 +123,9 @@ const (
 	ByTool
 	// Everyone keeps one count for all. It joins with no other value.
 	Everyone
-	// ByTenant counts each tenant, all its callers together. It needs no joining: every
-	// other value but Everyone, and a [Limit.Key], counts within the tenant too.
+	// ByTenant counts each tenant, all its callers together. Where callers can sign
+	// in, the anonymous share a second count. Every other value except Everyone, and a
+	// [Limit.Key], already counts within one tenant.
 	ByTenant
 )
 

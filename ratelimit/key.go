@@ -51,6 +51,9 @@ func (l *Limiter) key(req *request, by By, tool, own string) key {
 	}
 	if tenant := req.x.TenantName(); tenant != "" && by != Everyone {
 		part('n', tenant)
+		if by&ByAddress == 0 && req.x.IsStranger() { // who must not use up the members' count
+			part('x', "")
+		}
 	}
 	part('k', own)
 	sum := sha256.Sum256(text)

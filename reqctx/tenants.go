@@ -31,6 +31,7 @@ type TenantsConfig struct {
 	// means that it could not tell, and the answer is 503. It runs before
 	// authentication, so anyone may have chosen the name, though it is always one that
 	// [Tenant.Name] allows. Requests share a call, and ctx has none of their values.
+	// The result's Name may be left empty. If it is not the given one, the answer is 503.
 	Lookup func(ctx context.Context, name string) (Tenant, error)
 	// Member reports whether who belongs to t. It is asked for every request of a
 	// signed-in caller, whatever the credentials, and never about an anonymous one.

@@ -38,8 +38,9 @@ type Config struct {
 	// answer is 429. The default is 100.
 	MaxPerPrincipal int
 	// MaxPerTenant caps the sessions of one tenant's signed-in callers on this replica,
-	// since a tenant's own issuer can make any number of them. At the cap it is as at
-	// Max. The default is half of Max.
+	// since a tenant's own issuer can make any number of them. At the cap a caller's own
+	// longest-idle session makes room, or else the answer is 429. Reserved keeps the same
+	// share of it as of Max. The default is half of Max.
 	MaxPerTenant int
 	// MaxAnonymous is Max for anonymous callers, who have a pool of their own so
 	// that they cannot lock anyone else out. The default is Max if that is set,

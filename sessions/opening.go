@@ -24,7 +24,7 @@ func (m *Manager) open(w http.ResponseWriter, r *http.Request, x *exchange.Excha
 	o := &opening{m: m, r: r, x: x, origin: newOrigin(r, x, next), opened: make(chan struct{})}
 	if !x.Local {
 		o.holder = m.holderOf(r, x.Caller())
-		if refusal := m.table.checkRoom(o.holder); refusal != nil {
+		if refusal := m.table.checkRoom(o.holder, x.TenantName()); refusal != nil {
 			return refusal
 		}
 	}

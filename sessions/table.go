@@ -60,19 +60,12 @@ func (t *table) grant(c claim, admitted bool) *exchange.Refusal {
 	case t.closed:
 		return shuttingDown
 	}
-	if !s.local && !c.holder.anonymous() && t.byTenant[s.tenant()] >= t.cfg.MaxPerTenant {
-		victim := t.longestIdle(c.holder)
-		if victim == nil {
+	if !s.local {
+		victim, refusal := t.findRoom(c.holder, s.tenant(), admitted)
+		if refusal != nil {
 			if admitted {
 				t.markChanged(s) // so that the Store takes it back
 			}
-			return tenantFull
-		}
-		t.remove(victim, ReasonEvicted)
-	}
-	if !admitted && !s.local {
-		victim, refusal := t.findRoom(c.holder)
-		if refusal != nil {
 			return refusal
 		}
 		if victim != nil {
@@ -94,15 +87,21 @@ func (t *table) grant(c claim, admitted bool) *exchange.Refusal {
 	return nil
 }
 
-// findRoom returns the session, if any, that must be evicted for h to have another.
-func (t *table) findRoom(h holder) (victim *session, _ *exchange.Refusal) {
+// findRoom returns the session, if any, that must be evicted for h to have another
+// in a tenant, which may be "". If the Store has admitted it, only the tenant's cap is left.
+func (t *table) findRoom(h holder, tenant string, admitted bool) (victim *session, _ *exchange.Refusal) {
 	has := t.heldBy(h)
 	maxInPool, maxOwn := t.cfg.caps(h, has)
-	if has < maxOwn && t.pools[h.anonymous()] < maxInPool {
+	// Reserved has the same share of a tenant's cap as of the pool.
+	fitsTenant := tenant == "" || h.anonymous() || float64(t.byTenant[tenant]) < float64(t.cfg.MaxPerTenant)*float64(maxInPool)/float64(t.cfg.Max)
+	if fitsTenant && (admitted || has < maxOwn && t.pools[h.anonymous()] < maxInPool) {
 		return nil, nil
 	}
 	if victim := t.longestIdle(h); victim != nil {
 		return victim, nil
+	}
+	if !fitsTenant {
+		return nil, tenantFull
 	}
 	if has >= maxOwn {
 		return nil, holderFull(maxOwn)
@@ -140,7 +139,7 @@ func (t *table) heldBy(h holder) int {
 }
 
 // checkRoom returns the refusal that a new session of h's would get now.
-func (t *table) checkRoom(h holder) *exchange.Refusal {
+func (t *table) checkRoom(h holder, tenant string) *exchange.Refusal {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
@@ -149,7 +148,7 @@ func (t *table) checkRoom(h holder) *exchange.Refusal {
 	if t.cfg.Store != nil {
 		return nil // an idle session on another replica may make room
 	}
-	_, refusal := t.findRoom(h)
+	_, refusal := t.findRoom(h, tenant, false)
 	return refusal
 }
 

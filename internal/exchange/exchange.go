@@ -61,7 +61,7 @@ type Exchange struct {
 		Remove(holder string, n int)
 	}
 	// ToolKind tells what a tool's annotations say of it. It is nil unless a catalog
-	// further out has been lent, as an endpoint's is to its Inner middleware.
+	// further out provides it, as an endpoint's does for its Inner middleware.
 	ToolKind func(ctx context.Context, tool string) (ToolKind, error)
 	// StaleOnce limits the log line about a stale context to one for each piece.
 	StaleOnce *sync.Once

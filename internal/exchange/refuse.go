@@ -30,6 +30,8 @@ type Refusal struct {
 	RetryAfter time.Duration // rounded up to whole seconds
 	// ID is the request's id, from a piece that has consumed the body itself.
 	ID string
+	// FromApp marks a refusal by a piece of the app's own, whatever Piece says.
+	FromApp bool
 	// NoID leaves the id out and the body unread. go-sdk's client notices a
 	// lost session only from a 404 with no id.
 	NoID bool

@@ -116,7 +116,7 @@ func (c *call) identify() *exchange.Refusal {
 		c.workspace = describeWorkspace(ws)
 	}
 	workspace := strings.Join(c.workspace, "\n")
-	if len(c.m.Name)+len(c.arguments)+len(workspace) > c.cfg.MaxBytes {
+	if int64(len(c.m.Name)+len(c.arguments)+len(workspace)) > c.cfg.MaxBytes {
 		return &exchange.Refusal{
 			Piece: piece, Reason: "too_large_to_approve", Status: http.StatusRequestEntityTooLarge,
 			Message: fmt.Sprintf("This call needs the user's approval, and is larger than the %d bytes that can be shown to them. Send less at a time.", c.cfg.MaxBytes),

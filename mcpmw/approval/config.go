@@ -26,9 +26,9 @@ type Config struct {
 	// Tools are the tools whose calls need approval.
 	Tools Rules
 	// DestructiveTools takes the place of Tools["*"], and of no other key, for tools
-	// whose annotations say that they are destructive. So is a tool that has none,
-	// and one that the handler does not list. A chain that is built by hand needs
-	// [mcpmw.Catalog.Lend] in front.
+	// whose annotations say that they are destructive. A tool that has none, or that
+	// the handler does not list, counts as destructive too. A chain that is built by hand needs
+	// [mcpmw.Catalog.ProvideAnnotations] in front.
 	DestructiveTools *Rule
 
 	// URL is the page's public URL: "https://shop.example/approve". It must be https,
@@ -72,7 +72,7 @@ type Config struct {
 	MaxOpen int
 	// MaxBytes caps a call's name, arguments and workspace together, since the page
 	// shows them whole. The default is 256 KiB.
-	MaxBytes int
+	MaxBytes int64
 	// MaxRounds is how often an approved tool may ask its client for input. The default is 20.
 	MaxRounds int
 
@@ -103,6 +103,8 @@ type Answer struct {
 	// when the user takes an approval back, since they have been erased by then.
 	Arguments, Description string
 	Allowed                bool
+	// TooLate is set for a denial that came after the allowed call had begun to run.
+	TooLate bool
 }
 
 const tenantMark = route.Tenant
@@ -120,7 +122,7 @@ func (c *Config) check(f *faults.List) {
 	f.Duration("TTL", c.TTL, time.Second)
 	f.Duration("Wait", c.Wait, time.Millisecond)
 	f.NotNegative("MaxOpen", int64(c.MaxOpen))
-	f.NotNegative("MaxBytes", int64(c.MaxBytes))
+	f.NotNegative("MaxBytes", c.MaxBytes)
 	f.NotNegative("MaxRounds", int64(c.MaxRounds))
 }
 

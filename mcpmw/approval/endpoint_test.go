@@ -16,6 +16,7 @@ import (
 	"github.com/mcpmount/mcpmount/handlers/gosdk"
 	"github.com/mcpmount/mcpmount/internal/testkit"
 	"github.com/mcpmount/mcpmount/internal/testkit/approvalkit"
+	"github.com/mcpmount/mcpmount/mcpmw"
 	"github.com/mcpmount/mcpmount/mcpmw/approval"
 	"github.com/mcpmount/mcpmount/ratelimit"
 	"github.com/mcpmount/mcpmount/reqctx"
@@ -220,4 +221,17 @@ func TestAnEndpointsCheckFindsAMistypedRule(t *testing.T) {
 	}
 	defer ep.Shutdown(t.Context())
 	wantText(t, fmt.Sprint(ep.Check(t.Context())), `Tools["eraes"]`)
+}
+
+func TestRulesByAnnotationInAChainBuiltByHand(t *testing.T) {
+	a, h := newApp(t, func(c *approval.Config) { c.Tools, c.DestructiveTools = nil, &approval.Rule{} }), gosdk.Handler(newServer(nil), nil)
+	catalog, err := mcpmw.NewCatalog(h, mcpmw.CatalogConfig{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = catalog.Shutdown(t.Context()) }()
+	url := testkit.Listen(t, testkit.Chain(h, testkit.HeaderLogin(), catalog.ProvideAnnotations, a.gate.Middleware))
+	session := testkit.Connect(t, url, testkit.StatelessEra, testkit.Sending(nil, "X-User", "ann"), nil)
+	wantText(t, callText(t, session, "search"), "ran")
+	wantText(t, callText(t, session, "erase"), "approval")
 }

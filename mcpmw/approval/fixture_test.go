@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/mcpmount/mcpmount/internal/exchange"
 	"github.com/mcpmount/mcpmount/internal/testkit"
 	"github.com/mcpmount/mcpmount/internal/testkit/approvalkit"
 	"github.com/mcpmount/mcpmount/internal/testkit/authkit"
@@ -202,4 +203,9 @@ func (s *watchedStore) size() (records, bytes int) {
 		}
 	}
 	return records, bytes
+}
+
+// refuseAsAQuota sends the refusal of a quota that is used up.
+func refuseAsAQuota(w http.ResponseWriter, r *http.Request) {
+	exchange.Refuse(w, r, testkit.Quiet, &exchange.Refusal{Status: http.StatusTooManyRequests, Piece: "quota", Reason: "quota_used_up"})
 }

@@ -275,7 +275,7 @@ func TestRefusalFurtherInSpendsNoApproval(t *testing.T) {
 		}
 		a.answer(send().link(), "allow")
 		obstacle = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			mcpmw.Refuse(w, r, mcpmw.Refusal{Status: 429, Piece: "quota"})
+			refuseAsAQuota(w, r)
 		})
 		send().Want(t, 429)
 		obstacle = streams.Middleware(a)
@@ -476,7 +476,7 @@ func TestAuditTiesAskAnswerAndRun(t *testing.T) {
 	if len(answers) != 1 || answers[0] != want {
 		t.Errorf("the answers are %+v, want %+v", answers, want)
 	}
-	wantText(t, logged.String(), "approval="+id+" allowed=true name=refund")
+	wantText(t, logged.String(), "approval="+id+" allowed=true too_late=false name=refund")
 	if _, secret, _ := strings.Cut(link, "id="); strings.Contains(logged.String(), secret) || a.browser("ann").Do(http.MethodGet, "/approve?id="+id, "").Status != 404 {
 		t.Errorf("the log leads to the page: %s", logged)
 	}

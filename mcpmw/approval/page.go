@@ -194,8 +194,10 @@ func (v *visit) answer(d decision) (before state, _ error) {
 	if err != nil {
 		return "", err
 	}
-	if changed && d != reset {
-		v.report(d == allow)
+	if changed && d == reset {
+		v.log().InfoContext(ctx, "mcpmount: a user has let a denied call ask again", piece, q.Entry)
+	} else if changed {
+		v.report(d == allow, before == used)
 	}
 	if q.Details != nil && before != "" && d != reset {
 		q.Details = nil
@@ -207,13 +209,13 @@ func (v *visit) answer(d decision) (before state, _ error) {
 	return before, nil
 }
 
-func (v *visit) report(allowed bool) {
+func (v *visit) report(allowed, tooLate bool) {
 	q := v.request
-	a := Answer{ID: q.Entry, Tenant: v.link.tenant, Issuer: v.user.Issuer, Subject: v.user.Subject, ClientID: q.ClientID, Tool: q.Tool, Allowed: allowed}
+	a := Answer{ID: q.Entry, Tenant: v.link.tenant, Issuer: v.user.Issuer, Subject: v.user.Subject, ClientID: q.ClientID, Tool: q.Tool, Allowed: allowed, TooLate: tooLate}
 	if q.Details != nil {
 		a.Arguments, a.Description = q.Details.Arguments, q.Details.Description
 	}
-	v.log().InfoContext(v.r.Context(), "mcpmount: approval answered", piece, a.ID, "allowed", a.Allowed, "name", message.Clip(a.Tool),
+	v.log().InfoContext(v.r.Context(), "mcpmount: approval answered", piece, a.ID, "allowed", a.Allowed, "too_late", a.TooLate, "name", message.Clip(a.Tool),
 		"tenant", a.Tenant, "issuer", message.Clip(a.Issuer), "subject", message.Clip(a.Subject), "client_id", message.Clip(a.ClientID))
 	if v.cfg.OnAnswer != nil {
 		v.cfg.OnAnswer(v.r.Context(), a)

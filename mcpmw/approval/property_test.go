@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/mcpmount/mcpmount/internal/testkit/approvalkit"
-	"github.com/mcpmount/mcpmount/mcpmw"
 	"github.com/mcpmount/mcpmount/mcpmw/approval"
 	"github.com/mcpmount/mcpmount/oauth/authserver"
 	"github.com/mcpmount/mcpmount/reqctx"
@@ -52,7 +51,7 @@ func (w *world) recent(list *[]string) string {
 
 func (w *world) tool(rw http.ResponseWriter, r *http.Request) {
 	if w.pick(8) == 0 {
-		mcpmw.Refuse(rw, r, mcpmw.Refusal{Status: 429, Piece: "quota"})
+		refuseAsAQuota(rw, r)
 		return
 	}
 	var body struct {

@@ -9,7 +9,8 @@ import (
 // with Ticket in the field "ticket", and "allow" or "deny" in "decision".
 //
 // In all of its text, whatever a reader could not see has been spelled out: a direction
-// mark as \u{202E}, a line break as \n, and each of a run of spaces as ␣. It is still
+// mark as \u{202E}, a line break as \n, and each of a run of spaces as ␣. Only in
+// User, Tenant and Description does a special space become a plain one. It is still
 // not HTML: write it with [html/template], and cut none of it short.
 type Question struct {
 	// User is the name of the user, who is signed in and is the caller.

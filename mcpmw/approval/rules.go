@@ -61,7 +61,7 @@ func (g *Gate) ruleFor(ctx context.Context, x *exchange.Exchange, tool string) (
 	rule, _ := g.rules.Find(tool)
 	if g.destructive != nil && (rule == nil || rule.key == "*") {
 		if x.ToolKind == nil {
-			return nil, exchange.Misordered(piece, "Config.DestructiveTools needs the tools' annotations: put the Gate in EndpointConfig.Inner, or behind mcpmw.Catalog.Lend")
+			return nil, exchange.Misordered(piece, "Config.DestructiveTools needs the tools' annotations: put the Gate in EndpointConfig.Inner, or behind mcpmw.Catalog.ProvideAnnotations")
 		}
 		kind, err := x.ToolKind(ctx, tool)
 		if err != nil {

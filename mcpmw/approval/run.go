@@ -66,7 +66,7 @@ func (u *run) OnHeader(status int) {
 // that never follows a run. An app's own refusal may, so it spends the approval.
 func (u *run) refusedBeforeRunning() bool {
 	f := u.call.x.Refusal()
-	if f == nil || u.call.r.Context().Err() != nil {
+	if f == nil || f.FromApp || u.call.r.Context().Err() != nil {
 		return false
 	}
 	switch f.Piece + " " + f.Reason {

@@ -35,7 +35,7 @@ func TestAnAppsRefusalMayFollowARunAndSpendsTheApproval(t *testing.T) {
 	a.allow(`{}`)
 	a.handle = func(w http.ResponseWriter, r *http.Request) {
 		if _, ok := mcpmw.ReadCall(w, r); ok {
-			mcpmw.Refuse(w, r, mcpmw.Refusal{Status: http.StatusBadGateway, Reason: "receipt_failed"})
+			mcpmw.Refuse(w, r, mcpmw.Refusal{Status: http.StatusBadGateway, Piece: "quota"})
 		}
 	}
 	a.refund(`{}`).Want(t, http.StatusBadGateway)
@@ -59,12 +59,25 @@ func TestTakingBackStopsACallThatHasNotFinished(t *testing.T) {
 		page.press("allow")
 		a.handle = func(w http.ResponseWriter, r *http.Request) {
 			page.press("deny")
-			mcpmw.Refuse(w, r, mcpmw.Refusal{Status: http.StatusTooManyRequests, Piece: "quota"})
+			refuseAsAQuota(w, r)
 		}
 		a.refund(`{}`).Want(t, http.StatusTooManyRequests)
 		a.handle = nil
 		a.refund(`{}`).has("has denied")
 	})
+}
+
+func TestADenialAfterTheRunIsReportedAsTooLate(t *testing.T) {
+	var last approval.Answer
+	a := newApp(t, func(c *approval.Config) {
+		c.OnAnswer = func(_ context.Context, answer approval.Answer) { last = answer }
+	})
+	page := a.open(a.refund(`{}`).link())
+	page.press("allow")
+	a.refund(`{}`).wantRun()
+	if page.press("deny"); last.Allowed || !last.TooLate {
+		t.Errorf("got %+v", last)
+	}
 }
 
 func TestAUserCanLetADeniedCallAskAgain(t *testing.T) {

@@ -267,3 +267,22 @@ func FuzzAssertion(f *testing.F) {
 		})
 	})
 }
+
+func TestARecordOfAUsedAssertionInFormat1StillCounts(t *testing.T) {
+	signer, store := authkit.NewSigner(), authserver.NewMemoryStore()
+	used := authserver.Record{ // for the jti "1" of the client "robot"
+		Kind: "v1 assertion " + authkit.Issuer, ID: "H36LMCWQ57XYZFC7ZKKO5GEZF3FTBQELR75MMZCPXRMLDV425UOQ", Version: 1, Data: "{}", Expires: time.Now().Add(time.Hour),
+	}
+	if err := store.Put(t.Context(), used); err != nil {
+		t.Fatal(err)
+	}
+	agent := authkit.NewApp(t, sharing(store, authserver.GenerateKey()), func(c *authserver.Config) {
+		c.Machines = []authserver.Machine{{ID: "robot", Keys: signer.JWKS, Scopes: []string{"read"}}}
+	}).As(t, "")
+	for jti, want := range map[string]int{"1": http.StatusUnauthorized, "2": http.StatusOK} {
+		form := authkit.Params(asserting(signer.ClientAssertion("robot", changes{"jti": jti}), "grant_type", "client_credentials", "client_id", "robot")...)
+		if got := agent.Post("/oauth/token", form); got.Status != want {
+			t.Errorf("jti %s: got %d %s", jti, got.Status, got.Body)
+		}
+	}
+}

@@ -202,7 +202,8 @@ func (s *Server) checkSecret(r *http.Request, form url.Values, c *client, secret
 	return nil
 }
 
-// holderOf returns the user whose valid code, token or ID-JAG for c is in a request, or "".
+// holderOf returns the user of a request's valid code or token for c, the provider of
+// its valid ID-JAG, or "".
 func (s *Server) holderOf(r *http.Request, form url.Values, c *client, findGrant grantFinder) (string, error) {
 	switch {
 	case findGrant != nil:
@@ -214,7 +215,7 @@ func (s *Server) holderOf(r *http.Request, form url.Values, c *client, findGrant
 		}
 	case s.enterprise != nil && grantType(form) == grantAsserted:
 		if _, jag, _, err := s.verifiedIDJAG(r.Context(), form, c.ID); err == nil {
-			return jag.Issuer + " " + jag.Subject, nil
+			return jag.Issuer, nil // which can make up any number of subjects
 		}
 	}
 	return "", nil

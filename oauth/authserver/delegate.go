@@ -22,10 +22,11 @@ const delegatedTTL = 5 * time.Minute
 // which makes a Server an [oauth.Delegator]. who must be a caller that the endpoint has
 // verified, with a token of this Server or of its tenant's own issuer.
 //
-// The token is a JWT (RFC 9068) that the Server's published keys verify. It has who's
-// subject, client and roles, the endpoint's URL in act.sub (RFC 8693 section 4.1), and
+// The token is a JWT (RFC 9068) that the Server's published keys verify. It has the
+// caller's subject, client and roles, the endpoint's URL in act.sub (RFC 8693 section 4.1), and
 // the name of the tenant in ctx, if there is one, in tenant. It has those of scopes that
-// who holds, or all of who's if none is given. It lasts 5 minutes, and never longer than who's.
+// the caller holds, or all of theirs if none is given. It lasts 5 minutes, and never
+// longer than the caller's own token.
 //
 // A tenant's issuer can write any name and scope. So its caller's subject and client
 // start with that issuer and "#", and no scope passes unless it is in scopes.

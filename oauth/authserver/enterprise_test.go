@@ -3,6 +3,7 @@ package authserver_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -291,6 +292,15 @@ func TestWrongSecretsLockNoAssertedUserOut(t *testing.T) {
 		t.Errorf("a guesser got %d %s", got.Status, got.Body)
 	}
 	redeem(provider, authkit.Secret).Want(t, http.StatusOK, "")
+
+	var last *authkit.Reply
+	for i := range 11 {
+		invented := provider.IDJAG(corp, changes{"client_id": authkit.Confidential, "sub": fmt.Sprint("nobody", i)})
+		last = redeemIDJAG(agent, invented, "client_id", authkit.Confidential, "client_secret", "wrong")
+	}
+	if last.Status != http.StatusTooManyRequests {
+		t.Errorf("a provider's eleventh guess got %d", last.Status)
+	}
 }
 
 func TestOneClientDoesNotSpendAnothersAssertions(t *testing.T) {
