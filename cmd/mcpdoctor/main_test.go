@@ -86,6 +86,15 @@ func TestTheCommand(t *testing.T) {
 		wantPassed(t, examine(t, 0, nil, "-json", "-register", url), "Issuer metadata", "Token endpoint", "Callbacks", "iss in redirects")
 	})
 
+	t.Run("saas at a tenant's URL", func(t *testing.T) {
+		issuer := oauthtest.NewIssuer()
+		defer issuer.Close()
+		url := "http://" + start(t, testkit.Build(t, "./examples/saas"), "-issuer", issuer.URL) + "/t/acme/mcp"
+		wantPassed(t, examine(t, 0, nil, "-json", url), "Issuer metadata")
+		token := issuer.Mint(oauthtest.Token{Audience: url, Subject: "ann"})
+		wantPassed(t, examine(t, 0, []string{"MCPDOCTOR_TOKEN=" + token}, "-json", url), "Authorization", "Stateless era", "Session era", "Streams")
+	})
+
 	t.Run("the manual shows the real output", func(t *testing.T) {
 		addr := testkit.FreeAddr(t)
 		testkit.StartNginx(t, addr, "", `location / { proxy_set_header Authorization ""; proxy_pass http://`+start(t, hello, "-url", "http://"+addr+"/mcp")+"; }")

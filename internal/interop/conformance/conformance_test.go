@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -110,40 +111,56 @@ func compare(t *testing.T, era string, atLeast int, bare string, guarded ...stri
 	}
 }
 
+// startRedis returns the address of a Redis for one endpoint with everything on. By the end
+// of the test, that endpoint must have charged a quota there.
+func startRedis(t *testing.T) string {
+	t.Helper()
+	server := testkit.StartRedis(t)
+	client := server.Client()
+	t.Cleanup(func() {
+		if keys, err := client.Keys(context.Background(), "mcpmount:quota:*").Result(); len(keys) == 0 {
+			t.Errorf("no quota was charged, so the features were not on (%v)", err)
+		}
+	})
+	return server.Addr
+}
+
 func TestGoSDK(t *testing.T) {
 	testkit.Node(t)
 	bare, guarded := build(t, "github.com/modelcontextprotocol/go-sdk/conformance/everything-server",
 		"log.Fatal(http.ListenAndServe(*httpAddr, handler))",
-		"_ = handler; log.Fatal(http.ListenAndServe(*httpAddr, conformance.Guarded(*httpAddr, gosdk.Handler(server, nil))))", "handlers/gosdk")
-	start := func(program string, flags ...string) string {
+		"_ = handler; log.Fatal(http.ListenAndServe(*httpAddr, conformance.Fixture(*httpAddr, gosdk.Handler(server, nil))))", "handlers/gosdk")
+	start := func(program, redisAddr string, flags ...string) string {
 		addr := testkit.FreeAddr(t)
-		testkit.Start(t, exec.Command(program, append(flags, "-http", addr)...), addr)
+		cmd := exec.Command(program, append(flags, "-http", addr)...)
+		cmd.Env = append(os.Environ(), conformance.RedisVariable+"="+redisAddr)
+		testkit.Start(t, cmd, addr)
 		return "http://" + addr
 	}
-	bothEras := start(guarded)
+	bothEras, everything := start(guarded, ""), start(guarded, startRedis(t))
 	testkit.Eras(t, func(t *testing.T, era string) {
 		flag := fmt.Sprint("-stateless=", era == testkit.StatelessEra) // by itself, the SDK serves one era
-		upstream, _ := url.Parse(start(bare, flag))
+		upstream, _ := url.Parse(start(bare, "", flag))
 		mux := http.NewServeMux()
 		proxied := testkit.Listen(t, mux)
-		mux.Handle("/", conformance.Guarded(strings.TrimPrefix(proxied, "http://"), httputil.NewSingleHostReverseProxy(upstream)))
+		mux.Handle("/", conformance.Guarded(strings.TrimPrefix(proxied, "http://"), "", httputil.NewSingleHostReverseProxy(upstream)))
 
-		compare(t, era, map[string]int{testkit.SessionEra: 82, testkit.StatelessEra: 153}[era], start(bare, flag), bothEras, proxied)
+		compare(t, era, map[string]int{testkit.SessionEra: 82, testkit.StatelessEra: 153}[era], start(bare, "", flag), bothEras, proxied, everything)
 	})
 }
 
 func TestMCPGo(t *testing.T) {
 	testkit.Node(t)
 	bare, guarded := build(t, "github.com/mark3labs/mcp-go/examples/conformance",
-		"http.ListenAndServe(addr, mux)", "http.ListenAndServe(addr, conformance.Guarded(addr, httpServer))")
-	start := func(program string) string {
+		"http.ListenAndServe(addr, mux)", "http.ListenAndServe(addr, conformance.Fixture(addr, httpServer))")
+	start := func(program, redisAddr string) string {
 		addr, cmd := testkit.FreeAddr(t), exec.Command(program)
-		cmd.Env = append(os.Environ(), "CONFORMANCE_ADDR="+addr)
+		cmd.Env = append(os.Environ(), "CONFORMANCE_ADDR="+addr, conformance.RedisVariable+"="+redisAddr)
 		testkit.Start(t, cmd, addr)
 		return "http://" + addr
 	}
-	bareURL, guardedURL := start(bare), start(guarded)
+	bareURL, guardedURL, everything := start(bare, ""), start(guarded, ""), start(guarded, startRedis(t))
 	testkit.Eras(t, func(t *testing.T, era string) {
-		compare(t, era, map[string]int{testkit.SessionEra: 72, testkit.StatelessEra: 109}[era], bareURL, guardedURL)
+		compare(t, era, map[string]int{testkit.SessionEra: 72, testkit.StatelessEra: 109}[era], bareURL, guardedURL, everything)
 	})
 }

@@ -3,37 +3,109 @@
 package conformance
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/mcpmount/mcpmount/handlers"
 	"github.com/mcpmount/mcpmount/mcpmw"
+	"github.com/mcpmount/mcpmount/mcpmw/approval"
+	"github.com/mcpmount/mcpmount/mcpmw/redistasks"
 	"github.com/mcpmount/mcpmount/oauth"
 	"github.com/mcpmount/mcpmount/oauth/oauthtest"
+	"github.com/mcpmount/mcpmount/ratelimit"
+	"github.com/mcpmount/mcpmount/ratelimit/redislimit"
 	"github.com/mcpmount/mcpmount/reqctx"
+	"github.com/mcpmount/mcpmount/sessions/redisstore"
 )
 
+// RedisVariable is the environment variable that gives a fixture the second argument
+// of [Guarded].
+const RedisVariable = "CONFORMANCE_REDIS"
+
+// Fixture is [Guarded] for a program whose flags are not ours.
+func Fixture(addr string, h http.Handler) http.Handler {
+	return Guarded(addr, os.Getenv(RedisVariable), h)
+}
+
 // Guarded returns h behind an endpoint at http://addr/mcp, with authentication,
-// a policy and every default. The suite cannot sign in, so a request for /mcp is
-// given a token on its way in. One for any other path is not.
-func Guarded(addr string, h http.Handler) http.Handler {
-	issuer, url := oauthtest.NewIssuerAt("https://login.example"), "http://"+addr+"/mcp"
+// a policy and every default. If redisAddr is not empty, every optional feature is on too.
+//
+// The suite cannot sign in, so a request for /mcp is given a token on its way in. One
+// for any other path is not.
+func Guarded(addr, redisAddr string, h http.Handler) http.Handler {
+	issuer, path := oauthtest.NewIssuerAt("https://login.example"), "/mcp"
 	tester := mcpmw.Rules{"*": {Scopes: []string{"use"}, Roles: []string{"tester"}}}
-	ep, err := handlers.NewEndpoint(h, handlers.EndpointConfig{
-		URL:        url,
+	cfg := handlers.EndpointConfig{
+		URL:        "http://" + addr + path,
 		OAuth:      &oauth.Config{Issuer: issuer.URL, HTTPClient: issuer.Client(), RequiredScopes: []string{"use"}},
 		Policy:     &mcpmw.Policy{Tools: tester, Prompts: tester, Resources: tester, Methods: tester},
 		Workspaces: new(reqctx.WorkspacesConfig),
 		Logger:     slog.New(slog.DiscardHandler),
-	})
-	if err != nil {
-		panic(err)
 	}
-	bearer := "Bearer " + issuer.Mint(oauthtest.Token{Audience: url, Scopes: []string{"use"}, Roles: []string{"tester"}})
+	token := oauthtest.Token{Scopes: []string{"use"}, Roles: []string{"tester"}}
+	if redisAddr != "" {
+		switchEverythingOn(&cfg, addr, redisAddr)
+		path, token.Subject, token.ClientID = "/t/acme/mcp", "suite", "suite" // a machine
+	}
+	ep := must(handlers.NewEndpoint(h, cfg))
+	token.Audience = "http://" + addr + path
+	bearer := "Bearer " + issuer.Mint(token)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/mcp" {
 			r.Header.Set("Authorization", bearer)
 		}
+		r.URL.Path = path
 		ep.ServeHTTP(w, r)
 	})
+}
+
+// switchEverythingOn adds tenants, the catalog, approval, quotas, downstream tokens,
+// results and Redis, each set so that it has no cause to refuse the suite.
+func switchEverythingOn(cfg *handlers.EndpointConfig, addr, redisAddr string) {
+	cfg.URL = "http://" + addr + "/t/{tenant}/mcp"
+	cfg.Tenants = &reqctx.TenantsConfig{
+		Lookup: func(context.Context, string) (reqctx.Tenant, error) { return reqctx.Tenant{}, nil },
+		Member: func(context.Context, reqctx.Principal, reqctx.Tenant) (bool, error) { return true, nil },
+	}
+	cfg.Catalog = mcpmw.CatalogConfig{ServeLists: true, SameInEveryWorkspace: true}
+	cfg.Policy.ReadOnlyTools, cfg.Policy.DestructiveTools = &mcpmw.Rule{}, &mcpmw.Rule{Roles: []string{"tester"}}
+	cfg.OAuth.Downstream = map[string]oauth.Target{"api": {URL: "http://" + addr + "/api", ClientID: "id", ClientSecret: "secret"}}
+	cfg.Results = &mcpmw.ResultsConfig{Rewrite: func(_ context.Context, result *mcpmw.ToolResult) error {
+		return result.ReplaceText(func(text string) string { return strings.ReplaceAll(text, "password", "[hidden]") })
+	}}
+
+	// The suite has no user to send to the page, so each call is approved for it.
+	gate := must(approval.New(approval.Config{
+		DestructiveTools: &approval.Rule{},
+		Unattended:       func(context.Context, reqctx.Principal, reqctx.Call) (bool, error) { return true, nil },
+		Logger:           cfg.Logger,
+	}))
+	cfg.Inner = append(cfg.Inner, gate.Middleware)
+
+	client := redis.NewClient(&redis.Options{Addr: redisAddr})
+	cfg.RateLimit.Store = must(redislimit.New(redislimit.Config{Client: client}))
+	cfg.Sessions.Store = must(redisstore.New(redisstore.Config{Client: client}))
+	cfg.Tasks.Store = must(redistasks.New(redistasks.Config{Client: client}))
+	const patience = 20 * time.Second // so that a busy machine does not look like an outage
+	cfg.Tasks.StoreTimeout = patience
+	cfg.Quotas = &ratelimit.QuotasConfig{
+		Quotas: []ratelimit.Quota{{
+			Period: ratelimit.Daily, By: ratelimit.ByTenant,
+			Size: func(context.Context) (int, error) { return 10_000, nil },
+		}},
+		StoreTimeout: patience,
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }
