@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -59,6 +60,16 @@ func build(t *testing.T, pkg, line, replacement string, imports ...string) (bare
 
 var runStamp = regexp.MustCompile(`-\d{4}-\d\d-\d\dT.*`)
 
+// The suite tests streams with tools/list. A served list is JSON, which MCP allows, so the
+// suite then has no stream to test, and says so. listsAreJSON marks that check's name.
+const listsAreJSON = " (the lists are JSON)"
+
+// A server is a fixture behind an endpoint.
+type server struct {
+	url string
+	conformance.Features
+}
+
 // suite returns how often each check of each scenario passed, and their sum.
 func suite(t *testing.T, base, era string) (passed map[string]int, total int) {
 	t.Helper()
@@ -71,7 +82,7 @@ func suite(t *testing.T, base, era string) (passed map[string]int, total int) {
 	}
 	passed = map[string]int{}
 	for _, report := range reports {
-		var checks []struct{ ID, Status, ErrorMessage string }
+		var checks []struct{ ID, Status, Description, ErrorMessage string }
 		if text, err := os.ReadFile(report); err != nil || json.Unmarshal(text, &checks) != nil {
 			t.Fatalf("cannot read %s: %v", report, err)
 		}
@@ -81,6 +92,10 @@ func suite(t *testing.T, base, era string) (passed map[string]int, total int) {
 			case "SUCCESS":
 				passed[name]++
 				total++
+			case "INFO":
+				if check.ID == "server-sse-streams-functional" && strings.Contains(check.Description, "returned JSON") {
+					passed[name+listsAreJSON]++
+				}
 			case "FAILURE":
 				t.Logf("%s failed %s: %.200s", base, name, check.ErrorMessage)
 			}
@@ -90,39 +105,45 @@ func suite(t *testing.T, base, era string) (passed map[string]int, total int) {
 }
 
 // compare fails if the suite passes a check at bare that it does not at each of guarded.
-func compare(t *testing.T, era string, atLeast int, bare string, guarded ...string) {
+func compare(t *testing.T, era string, atLeast int, bare string, guarded ...server) {
 	t.Helper()
 	baseline, total := suite(t, bare, era)
 	if total < atLeast {
 		t.Errorf("the bare server passed %d checks, want %d", total, atLeast)
 	}
-	for _, base := range guarded {
+	for _, s := range guarded {
+		base := s.url
 		res, err := http.Post(base+"/without-a-token", "application/json", strings.NewReader(testkit.Initialize))
 		if err != nil || res.Body.Close() != nil || res.StatusCode != http.StatusUnauthorized {
 			t.Fatalf("the endpoint is not in front: %v, %v", res, err)
 		}
 		passed, ours := suite(t, base, era)
-		t.Logf("passed: %d checks bare, %d behind the endpoint", total, ours)
+		t.Logf("passed: %d checks bare, %d behind the endpoint with %+v", total, ours, s.Features)
 		for check, n := range baseline {
-			if passed[check] < n {
+			if s.ServeLists {
+				n -= passed[check+listsAreJSON]
+			}
+			if passed[check] < n && !strings.HasSuffix(check, listsAreJSON) {
 				t.Errorf("%s lost the check %s", base, check)
 			}
 		}
 	}
 }
 
-// startRedis returns the address of a Redis for one endpoint with everything on. By the end
-// of the test, that endpoint must have charged a quota there.
-func startRedis(t *testing.T) string {
+var none conformance.Features
+
+// everything returns all features, for one endpoint. By the end of the test, that endpoint
+// must have charged a quota in its Redis.
+func everything(t *testing.T, serveLists bool) conformance.Features {
 	t.Helper()
-	server := testkit.StartRedis(t)
-	client := server.Client()
+	redis := testkit.StartRedis(t)
+	client := redis.Client()
 	t.Cleanup(func() {
 		if keys, err := client.Keys(context.Background(), "mcpmount:quota:*").Result(); len(keys) == 0 {
 			t.Errorf("no quota was charged, so the features were not on (%v)", err)
 		}
 	})
-	return server.Addr
+	return conformance.Features{Redis: redis.Addr, ServeLists: serveLists}
 }
 
 func TestGoSDK(t *testing.T) {
@@ -130,22 +151,22 @@ func TestGoSDK(t *testing.T) {
 	bare, guarded := build(t, "github.com/modelcontextprotocol/go-sdk/conformance/everything-server",
 		"log.Fatal(http.ListenAndServe(*httpAddr, handler))",
 		"_ = handler; log.Fatal(http.ListenAndServe(*httpAddr, conformance.Fixture(*httpAddr, gosdk.Handler(server, nil))))", "handlers/gosdk")
-	start := func(program, redisAddr string, flags ...string) string {
+	start := func(program string, f conformance.Features, flags ...string) server {
 		addr := testkit.FreeAddr(t)
 		cmd := exec.Command(program, append(flags, "-http", addr)...)
-		cmd.Env = append(os.Environ(), conformance.RedisVariable+"="+redisAddr)
+		cmd.Env = append(os.Environ(), f.Environ()...)
 		testkit.Start(t, cmd, addr)
-		return "http://" + addr
+		return server{"http://" + addr, f}
 	}
-	bothEras, everything := start(guarded, ""), start(guarded, startRedis(t))
+	bothEras, allButLists, all := start(guarded, none), start(guarded, everything(t, false)), start(guarded, everything(t, true))
 	testkit.Eras(t, func(t *testing.T, era string) {
 		flag := fmt.Sprint("-stateless=", era == testkit.StatelessEra) // by itself, the SDK serves one era
-		upstream, _ := url.Parse(start(bare, "", flag))
+		upstream, _ := url.Parse(start(bare, none, flag).url)
 		mux := http.NewServeMux()
 		proxied := testkit.Listen(t, mux)
-		mux.Handle("/", conformance.Guarded(strings.TrimPrefix(proxied, "http://"), "", httputil.NewSingleHostReverseProxy(upstream)))
+		mux.Handle("/", conformance.Guarded(strings.TrimPrefix(proxied, "http://"), none, httputil.NewSingleHostReverseProxy(upstream)))
 
-		compare(t, era, map[string]int{testkit.SessionEra: 82, testkit.StatelessEra: 153}[era], start(bare, "", flag), bothEras, proxied, everything)
+		compare(t, era, map[string]int{testkit.SessionEra: 82, testkit.StatelessEra: 153}[era], start(bare, none, flag).url, bothEras, server{url: proxied}, allButLists, all)
 	})
 }
 
@@ -153,14 +174,14 @@ func TestMCPGo(t *testing.T) {
 	testkit.Node(t)
 	bare, guarded := build(t, "github.com/mark3labs/mcp-go/examples/conformance",
 		"http.ListenAndServe(addr, mux)", "http.ListenAndServe(addr, conformance.Fixture(addr, httpServer))")
-	start := func(program, redisAddr string) string {
+	start := func(program string, f conformance.Features) server {
 		addr, cmd := testkit.FreeAddr(t), exec.Command(program)
-		cmd.Env = append(os.Environ(), "CONFORMANCE_ADDR="+addr, conformance.RedisVariable+"="+redisAddr)
+		cmd.Env = slices.Concat(os.Environ(), f.Environ(), []string{"CONFORMANCE_ADDR=" + addr})
 		testkit.Start(t, cmd, addr)
-		return "http://" + addr
+		return server{"http://" + addr, f}
 	}
-	bareURL, guardedURL, everything := start(bare, ""), start(guarded, ""), start(guarded, startRedis(t))
+	bareURL, plain, all := start(bare, none).url, start(guarded, none), start(guarded, everything(t, true))
 	testkit.Eras(t, func(t *testing.T, era string) {
-		compare(t, era, map[string]int{testkit.SessionEra: 72, testkit.StatelessEra: 109}[era], bareURL, guardedURL, everything)
+		compare(t, era, map[string]int{testkit.SessionEra: 72, testkit.StatelessEra: 109}[era], bareURL, plain, all)
 	})
 }

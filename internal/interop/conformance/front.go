@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
@@ -24,33 +25,43 @@ import (
 	"github.com/mcpmount/mcpmount/sessions/redisstore"
 )
 
-// RedisVariable is the environment variable that gives a fixture the second argument
-// of [Guarded].
-const RedisVariable = "CONFORMANCE_REDIS"
+// Features are what an endpoint has beyond its defaults. The zero value is none.
+type Features struct {
+	// Redis is an address. With one, every optional feature is on but for served lists.
+	Redis string
+	// ServeLists adds those.
+	ServeLists bool
+}
+
+// Environ returns the variables that tell [Fixture] of f.
+func (f Features) Environ() []string {
+	return []string{"CONFORMANCE_REDIS=" + f.Redis, fmt.Sprint("CONFORMANCE_SERVE_LISTS=", f.ServeLists)}
+}
 
 // Fixture is [Guarded] for a program whose flags are not ours.
 func Fixture(addr string, h http.Handler) http.Handler {
-	return Guarded(addr, os.Getenv(RedisVariable), h)
+	return Guarded(addr, Features{os.Getenv("CONFORMANCE_REDIS"), os.Getenv("CONFORMANCE_SERVE_LISTS") == "true"}, h)
 }
 
 // Guarded returns h behind an endpoint at http://addr/mcp, with authentication,
-// a policy and every default. If redisAddr is not empty, every optional feature is on too.
+// a policy, every default and the given features.
 //
 // The suite cannot sign in, so a request for /mcp is given a token on its way in. One
 // for any other path is not.
-func Guarded(addr, redisAddr string, h http.Handler) http.Handler {
+func Guarded(addr string, f Features, h http.Handler) http.Handler {
 	issuer, path := oauthtest.NewIssuerAt("https://login.example"), "/mcp"
 	tester := mcpmw.Rules{"*": {Scopes: []string{"use"}, Roles: []string{"tester"}}}
 	cfg := handlers.EndpointConfig{
 		URL:        "http://" + addr + path,
 		OAuth:      &oauth.Config{Issuer: issuer.URL, HTTPClient: issuer.Client(), RequiredScopes: []string{"use"}},
 		Policy:     &mcpmw.Policy{Tools: tester, Prompts: tester, Resources: tester, Methods: tester},
+		Catalog:    mcpmw.CatalogConfig{ServeLists: f.ServeLists, SameInEveryWorkspace: f.ServeLists},
 		Workspaces: new(reqctx.WorkspacesConfig),
 		Logger:     slog.New(slog.DiscardHandler),
 	}
 	token := oauthtest.Token{Scopes: []string{"use"}, Roles: []string{"tester"}}
-	if redisAddr != "" {
-		switchEverythingOn(&cfg, addr, redisAddr)
+	if f.Redis != "" {
+		switchEverythingOn(&cfg, addr, f.Redis)
 		path, token.Subject, token.ClientID = "/t/acme/mcp", "suite", "suite" // a machine
 	}
 	ep := must(handlers.NewEndpoint(h, cfg))
@@ -65,7 +76,7 @@ func Guarded(addr, redisAddr string, h http.Handler) http.Handler {
 	})
 }
 
-// switchEverythingOn adds tenants, the catalog, approval, quotas, downstream tokens,
+// switchEverythingOn adds tenants, rules by annotation, approval, quotas, downstream tokens,
 // results and Redis, each set so that it has no cause to refuse the suite.
 func switchEverythingOn(cfg *handlers.EndpointConfig, addr, redisAddr string) {
 	cfg.URL = "http://" + addr + "/t/{tenant}/mcp"
@@ -73,7 +84,6 @@ func switchEverythingOn(cfg *handlers.EndpointConfig, addr, redisAddr string) {
 		Lookup: func(context.Context, string) (reqctx.Tenant, error) { return reqctx.Tenant{}, nil },
 		Member: func(context.Context, reqctx.Principal, reqctx.Tenant) (bool, error) { return true, nil },
 	}
-	cfg.Catalog = mcpmw.CatalogConfig{ServeLists: true, SameInEveryWorkspace: true}
 	cfg.Policy.ReadOnlyTools, cfg.Policy.DestructiveTools = &mcpmw.Rule{}, &mcpmw.Rule{Roles: []string{"tester"}}
 	cfg.OAuth.Downstream = map[string]oauth.Target{"api": {URL: "http://" + addr + "/api", ClientID: "id", ClientSecret: "secret"}}
 	cfg.Results = &mcpmw.ResultsConfig{Rewrite: func(_ context.Context, result *mcpmw.ToolResult) error {

@@ -100,7 +100,7 @@ func start(t testing.TB, onRefund func(string), tune func(*handlers.EndpointConf
 		}
 		chosen.mux.ServeHTTP(w, r)
 	})
-	auth := must(oauth.New(oauth.Config{Resource: p.billing, Issuer: p.base, Logger: testkit.Quiet}))
+	auth := must(oauth.New(oauth.Config{Resource: p.billing, Issuer: p.base, CacheSize: 100, Logger: testkit.Quiet}))
 	t.Cleanup(func() { _ = auth.Shutdown(context.Background()) })
 	billing.Handle("/", auth.Middleware(http.HandlerFunc(p.serveBilling)))
 	return p

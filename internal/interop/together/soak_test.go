@@ -30,12 +30,16 @@ func BenchmarkSoak(b *testing.B) {
 	p := start(b, func(string) { refunds.Add(1) }, func(cfg *handlers.EndpointConfig) {
 		cfg.Tenants.CacheSize, cfg.OAuth.CacheSize, cfg.OAuth.TenantIssuers.MaxIssuers, cfg.Catalog.MaxTenants = 100, 100, 20, 50
 		cfg.Sessions.IdleTimeout = 2 * time.Second
-		cfg.RateLimit.Limits = []ratelimit.Limit{{Name: "calls", Calls: 1_000_000, Window: time.Minute}}
+		cfg.RateLimit.Limits = []ratelimit.Limit{{Name: "calls", Calls: 1_000_000, Window: 5 * time.Second}}
 	})
 	p.customers.Store("acme", customer{units: ratelimit.Unlimited})
 	transport := &http.Transport{MaxIdleConnsPerHost: 4}
 	defer transport.CloseIdleConnections()
-	regular := visitor{b, p, &http.Client{Transport: transport}, "ann", "acme", p.signIn(b, "ann", "acme")}
+	regular := visitor{b: b, product: p, client: &http.Client{Transport: transport}, user: "ann", tenant: "acme", authorization: p.signIn(b, "ann", "acme")}
+	away := make(chan visitor, 50)
+	for i := range cap(away) {
+		away <- visitor{b: b, product: p, client: regular.client, user: fmt.Sprint("user-", i), tenant: fmt.Sprint("old-", i)}
+	}
 
 	var heaps, goroutines []float64
 	for b.Loop() {
@@ -45,7 +49,10 @@ func BenchmarkSoak(b *testing.B) {
 				for start := time.Now(); time.Since(start) < time.Second && !b.Failed(); {
 					n := int(tenants.Add(1))
 					regular.visit(n)
-					regular.inNewTenant(n)
+					regular.newcomer(n)
+					old := <-away
+					old.comeBack(n)
+					away <- old
 				}
 			})
 		}
@@ -57,8 +64,8 @@ func BenchmarkSoak(b *testing.B) {
 		heaps, goroutines = append(heaps, float64(stats.HeapAlloc)/(1<<20)), append(goroutines, float64(runtime.NumGoroutine()))
 	}
 
-	if b.ReportMetric(float64(tenants.Load()), "tenants"); refunds.Load() != 2*tenants.Load() {
-		b.Errorf("%d approvals led to %d refunds", 2*tenants.Load(), refunds.Load())
+	if b.ReportMetric(float64(tenants.Load()), "new-tenants"); refunds.Load() != 3*tenants.Load() {
+		b.Errorf("%d approvals led to %d refunds", 3*tenants.Load(), refunds.Load())
 	}
 	for unit, samples := range map[string][]float64{"heap-MiB": heaps, "goroutines": goroutines} {
 		quarter := max(len(samples)/4, 1)
@@ -76,28 +83,51 @@ type visitor struct {
 	*product
 	client                      *http.Client
 	user, tenant, authorization string
+	bought                      int // units of the quota, over all of the tenant's stays
 }
 
-// inNewTenant makes a tenant, uses up its quota and removes it. One in two has an issuer
-// of its own, which goes with it.
-func (v visitor) inNewTenant(n int) {
-	c := customer{units: 1 + refundCost, pro: n%3 == 0}
-	if n%2 == 0 {
-		c.issuer = oauthtest.NewIssuer()
-		defer c.issuer.Close()
-	}
-	v.user, v.tenant = fmt.Sprint("user-", n), fmt.Sprint("tenant-", n)
-	v.customers.Store(v.tenant, c)
+// visitCost is what a visit takes from the quota.
+const visitCost = 1 + refundCost
+
+// newcomer makes a tenant with an issuer of its own, which goes when the tenant does.
+func (v visitor) newcomer(n int) {
+	issuer := oauthtest.NewIssuer()
+	defer issuer.Close()
+	v.user, v.tenant = "ann", fmt.Sprint("new-", n)
+	v.customers.Store(v.tenant, customer{issuer: issuer, pro: n%3 == 0, units: visitCost})
 	v.authorization = v.signIn(v.b, v.user, v.tenant)
-	v.visit(n)
-	v.callStateless(http.StatusTooManyRequests, "used up", "invoice", n)
 	v.callStateless(http.StatusOK, "/approve?", "refund", -n)   // nobody answers
 	v.callStateless(http.StatusOK, "/approve?", rand.Text(), n) // a tool that is not listed counts as destructive
+	v.visitAndLeave(n)
+}
+
+// comeBack restores a tenant of the product's own issuer. Its user keeps one token, since
+// the authorization server remembers 10,000, which is more than a soak could sign in.
+func (v *visitor) comeBack(n int) {
+	v.bought += visitCost
+	v.customers.Store(v.tenant, customer{units: v.bought})
+	v.invalidate()
+	if v.authorization == "" {
+		v.authorization = v.signIn(v.b, v.user, v.tenant)
+	}
+	v.visitAndLeave(n)
+}
+
+func (v visitor) invalidate() {
+	for _, r := range v.replicas {
+		r.endpoint.Tenants().Invalidate(v.tenant)
+		r.issuer.Tenants().Invalidate(v.tenant)
+	}
+}
+
+// visitAndLeave uses up a tenant's quota, and removes the tenant.
+func (v visitor) visitAndLeave(n int) {
+	v.visit(n)
+	v.callStateless(http.StatusTooManyRequests, "used up", "invoice", n)
 
 	v.customers.Delete(v.tenant)
-	if n%4 < 2 { // the others are left in the caches
-		v.replicas["b"].endpoint.Tenants().Invalidate(v.tenant)
-		v.replicas["a"].issuer.Tenants().Invalidate(v.tenant)
+	if n%2 == 0 { // the others are left in the caches
+		v.invalidate()
 		v.callStateless(http.StatusNotFound, "tenant", "invoice", n)
 	}
 }
