@@ -141,7 +141,7 @@ func (p *product) newReplica(t testing.TB, name string, redis *testkit.Redis, st
 	}
 
 	signIn := authkit.Config(p.base, nil)
-	login := signIn.Login.(authserver.AppLogin)
+	login, _ := signIn.Login.(authserver.AppLogin)
 	login.User = func(context.Context, string) (authserver.User, error) {
 		return authserver.User{Scopes: []string{"read"}}, nil
 	}
