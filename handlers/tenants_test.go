@@ -324,7 +324,7 @@ func TestTheCatalogHoldsNothingForAnIdleTenant(t *testing.T) {
 	for _, c := range []struct {
 		cfg        mcpmw.CatalogConfig
 		busy, idle int64
-	}{{mcpmw.CatalogConfig{}, 5, 0}, {mcpmw.CatalogConfig{MaxTenants: 2}, 2, 0}, {mcpmw.CatalogConfig{SameForEveryTenant: true}, 1, 1}} {
+	}{{mcpmw.CatalogConfig{}, 5, 0}, {mcpmw.CatalogConfig{MaxTenants: 2}, 2, 0}, {mcpmw.CatalogConfig{SameInEveryTenant: true}, 1, 1}} {
 		synctest.Test(t, func(t *testing.T) {
 			p := newPerTenant()
 			ep := newEndpoint(t, p, handlers.EndpointConfig{

@@ -25,9 +25,9 @@ type CatalogConfig struct {
 	// SameInEveryWorkspace states that the lists do not depend on the workspace
 	// either. Without it, a request that has one is passed on to the handler.
 	SameInEveryWorkspace bool
-	// SameForEveryTenant keeps one set of lists for all tenants. Without it the
+	// SameInEveryTenant keeps one set of lists for all tenants. Without it the
 	// handler is asked for each tenant, since it may serve each a different server.
-	SameForEveryTenant bool
+	SameInEveryTenant bool
 	// MaxTenants is how many tenants' lists are kept at once. They are dropped when
 	// they have not been read for MaxAge. Zero means 1,000.
 	MaxTenants int

@@ -25,7 +25,7 @@ type shelf struct {
 // tenantOf returns the key of the shelf for x's request. A tenant that the app has
 // changed is another pointer, so its lists are read afresh.
 func (c *Catalog) tenantOf(x *exchange.Exchange) *exchange.Tenant {
-	if c.cfg.SameForEveryTenant {
+	if c.cfg.SameInEveryTenant {
 		return nil
 	}
 	return x.Tenant()

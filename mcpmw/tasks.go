@@ -28,9 +28,9 @@ type TasksConfig struct {
 	MaxOpenBytes int64
 	// Timeout is how long a task may run before it is cancelled. Zero means an hour.
 	Timeout time.Duration
-	// Keep is how long after its start a task can be reached. Zero means 24 hours,
+	// KeepFor is how long after its start a task can be reached. Zero means 24 hours,
 	// or Timeout if that is longer.
-	Keep time.Duration
+	KeepFor time.Duration
 	// MaxKept is how many tasks this process remembers for one caller, who loses
 	// the oldest that has ended. Zero means 1,000. For all callers it remembers 200
 	// times as many, and as many again for the anonymous. Beyond that the oldest of
@@ -71,13 +71,13 @@ func NewTasks(cfg TasksConfig) (*Tasks, error) {
 	f.NotNegative("MaxOpenBytes", cfg.MaxOpenBytes)
 	f.NotNegative("MaxKept", int64(cfg.MaxKept))
 	f.Duration("Timeout", cfg.Timeout, time.Millisecond)
-	f.Duration("Keep", cfg.Keep, time.Second)
+	f.Duration("KeepFor", cfg.KeepFor, time.Second)
 	f.Duration("StoreTimeout", cfg.StoreTimeout, time.Millisecond)
 	f.AddIf(wiring.Unusable(cfg.Store), "Store", "it is a nil pointer or a zero value; get it from redistasks.New, or leave it unset")
 	cfg.MaxOpen, cfg.MaxOpenBytes, cfg.MaxKept = cmp.Or(cfg.MaxOpen, 128), cmp.Or(cfg.MaxOpenBytes, 16<<20), cmp.Or(cfg.MaxKept, 1000)
-	cfg.Timeout = cmp.Or(cfg.Timeout, min(time.Hour, cmp.Or(cfg.Keep, time.Hour)))
-	cfg.Keep = cmp.Or(cfg.Keep, max(24*time.Hour, cfg.Timeout))
-	f.AddIf(cfg.Keep > 0 && cfg.Keep < cfg.Timeout, "Keep", "%v is shorter than Timeout, so a running task would be forgotten; give at least %v", cfg.Keep, cfg.Timeout)
+	cfg.Timeout = cmp.Or(cfg.Timeout, min(time.Hour, cmp.Or(cfg.KeepFor, time.Hour)))
+	cfg.KeepFor = cmp.Or(cfg.KeepFor, max(24*time.Hour, cfg.Timeout))
+	f.AddIf(cfg.KeepFor > 0 && cfg.KeepFor < cfg.Timeout, "KeepFor", "%v is shorter than Timeout, so a running task would be forgotten; give at least %v", cfg.KeepFor, cfg.Timeout)
 	if err := f.Err(); err != nil {
 		return nil, err
 	}

@@ -123,7 +123,7 @@ func (t *Tasks) share(r *http.Request, x *exchange.Exchange, key digest, record 
 		return
 	}
 	_, _ = outage.Call(r.Context(), &t.breaker, x.Logger(t.cfg.Logger), func(ctx context.Context) (struct{}, error) {
-		err := t.cfg.Store.Put(ctx, key.storeKey(), record.encode(), t.cfg.Keep)
+		err := t.cfg.Store.Put(ctx, key.storeKey(), record.encode(), t.cfg.KeepFor)
 		for i := 0; i < len(forgotten) && err == nil; i++ {
 			err = t.cfg.Store.Delete(ctx, forgotten[i].storeKey())
 		}

@@ -175,7 +175,7 @@ func (t *taskTable) onTimer(k *task) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.cancel(k)
-	if left := t.cfg.Keep - time.Since(k.started); left > 0 && !k.forgotten && !t.closed {
+	if left := t.cfg.KeepFor - time.Since(k.started); left > 0 && !k.forgotten && !t.closed {
 		k.timer.Reset(left)
 	} else {
 		t.forget(k)

@@ -292,7 +292,7 @@ func TestTasksKeep(t *testing.T) {
 	for want, cfg := range map[time.Duration]mcpmw.TasksConfig{
 		24 * time.Hour: {},
 		48 * time.Hour: {Timeout: 48 * time.Hour},
-		time.Minute:    {Keep: time.Minute},
+		time.Minute:    {KeepFor: time.Minute},
 	} {
 		withTasks(t, cfg, func(t *testing.T, g *taskRig) {
 			g.complete("alice", "a")
@@ -496,13 +496,13 @@ func TestTasksRefuseARecordThatTheyCannotRead(t *testing.T) {
 
 func TestTasksConfigFaults(t *testing.T) {
 	_, err := mcpmw.NewTasks(mcpmw.TasksConfig{
-		MaxOpen: -1, MaxOpenBytes: -1, MaxKept: -1, Timeout: 30, Keep: -time.Hour, StoreTimeout: 500, Store: new(redistasks.Store),
+		MaxOpen: -1, MaxOpenBytes: -1, MaxKept: -1, Timeout: 30, KeepFor: -time.Hour, StoreTimeout: 500, Store: new(redistasks.Store),
 	})
-	for _, field := range []string{"MaxOpen", "MaxOpenBytes", "MaxKept", "Timeout", "Keep", "StoreTimeout", "Store"} {
+	for _, field := range []string{"MaxOpen", "MaxOpenBytes", "MaxKept", "Timeout", "KeepFor", "StoreTimeout", "Store"} {
 		wantFaults(t, err, "TasksConfig."+field)
 	}
-	_, err = mcpmw.NewTasks(mcpmw.TasksConfig{Timeout: time.Hour, Keep: time.Minute, Store: (*taskMap)(nil)})
-	wantFaults(t, err, "TasksConfig.Keep", "TasksConfig.Store")
+	_, err = mcpmw.NewTasks(mcpmw.TasksConfig{Timeout: time.Hour, KeepFor: time.Minute, Store: (*taskMap)(nil)})
+	wantFaults(t, err, "TasksConfig.KeepFor", "TasksConfig.Store")
 }
 
 func TestZeroTasksPanicWhenWired(t *testing.T) {

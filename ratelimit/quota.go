@@ -50,7 +50,7 @@ func NewQuotas(cfg QuotasConfig) (*Quotas, error) {
 	}
 	q := &Quotas{
 		costs: costs, hookTimeout: cmp.Or(cfg.HookTimeout, defaultKeyTimeout),
-		ledger: &memoryLedger{tables: map[string]quotaTable{}}, allowWhileStoreDown: cfg.AllowWhileStoreDown,
+		ledger: &memoryLedger{tables: map[string]quotaTable{}}, allowWhileStoreDown: cfg.InsecureAllowWhileStoreDown,
 		clientAddr: cfg.ClientAddr, message: cfg.Message, inResult: cfg.RefuseInResult, log: cfg.Logger,
 	}
 	for _, quota := range cfg.Quotas {
@@ -58,7 +58,7 @@ func NewQuotas(cfg QuotasConfig) (*Quotas, error) {
 	}
 	if cfg.Store != nil {
 		fallback := "tool calls are refused"
-		if cfg.AllowWhileStoreDown {
+		if cfg.InsecureAllowWhileStoreDown {
 			fallback = "tool calls run uncounted"
 		}
 		q.ledger = newSharedLedger(cfg.Store, cmp.Or(cfg.StoreTimeout, outage.DefaultTimeout), fallback)
@@ -145,7 +145,7 @@ func (q *Quotas) counters(ctx context.Context, x *exchange.Exchange) ([]QuotaCou
 		case r.By&ByTenant != 0 && who.tenant == "":
 			return nil, errNoTenant
 		case r.By.readsCaller() && who.principal == nil && who.address == "":
-			return nil, fmt.Errorf("the quota %q counts each caller, and the context has none; outside of a tool's call, ask with Used", r.Name)
+			return nil, fmt.Errorf("the quota %q counts each caller, and the context has none; outside of a tool's call, ask with UsedBy", r.Name)
 		}
 		own, err := askHook(ctx, q.hookTimeout, r.Key)
 		if err != nil {

@@ -57,9 +57,9 @@ type QuotasConfig struct {
 	Store QuotaStore
 	// StoreTimeout is how long a request waits for the Store (default 500 ms).
 	StoreTimeout time.Duration
-	// AllowWhileStoreDown lets calls run uncounted while the Store is slow or down.
+	// InsecureAllowWhileStoreDown lets calls run uncounted while the Store is slow or down.
 	// By default they get 503.
-	AllowWhileStoreDown bool
+	InsecureAllowWhileStoreDown bool
 
 	// Logger is told of refusals and a Store's outages. The default is the
 	// endpoint's, or [slog.Default].
@@ -112,7 +112,7 @@ func (cfg *QuotasConfig) check() (costs pattern.Names[int], _ error) {
 	f.Duration("HookTimeout", cfg.HookTimeout, time.Millisecond)
 	f.Duration("StoreTimeout", cfg.StoreTimeout, time.Millisecond)
 	f.AddIf(wiring.Unusable(cfg.Store), "Store", "it is a nil pointer or a zero value; get it from redislimit.New, or leave it unset")
-	f.AddIf(cfg.AllowWhileStoreDown && cfg.Store == nil, "AllowWhileStoreDown", "there is no Store; set one")
+	f.AddIf(cfg.InsecureAllowWhileStoreDown && cfg.Store == nil, "InsecureAllowWhileStoreDown", "there is no Store; set one")
 	return costs, f.Err()
 }
 

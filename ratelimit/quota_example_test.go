@@ -44,7 +44,7 @@ func ExampleQuotas() {
 		fmt.Println(tool, w.Code)
 	}
 
-	units, renews, err := quotas.Used(ctx, "daily", ratelimit.Account{Tenant: "acme"})
+	units, renews, err := quotas.UsedBy(ctx, "daily", ratelimit.Account{Tenant: "acme"})
 	if err != nil {
 		log.Fatal(err)
 	}

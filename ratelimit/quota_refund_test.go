@@ -100,7 +100,7 @@ func TestWhichAnswersAreGivenBack(t *testing.T) {
 						}
 					}))
 					atLastByte := -1
-					w := watchedClient{httptest.NewRecorder(), func() { atLastByte, _, _ = q.Used(t.Context(), "daily", user("ann")) }}
+					w := watchedClient{httptest.NewRecorder(), func() { atLastByte, _, _ = q.UsedBy(t.Context(), "daily", user("ann")) }}
 					h.ServeHTTP(w, callIn(c.era))
 					if wantUsed(t, q, "daily", user("ann"), c.charged); atLastByte != c.charged || w.Body.String() != body {
 						t.Errorf("as the client got %.200q, %d was charged", w.Body, atLastByte)

@@ -63,7 +63,7 @@ func user(name string) ratelimit.Account {
 
 func wantUsed(t *testing.T, q *ratelimit.Quotas, quota string, account ratelimit.Account, want int) {
 	t.Helper()
-	if got, _, err := q.Used(t.Context(), quota, account); got != want || err != nil {
+	if got, _, err := q.UsedBy(t.Context(), quota, account); got != want || err != nil {
 		t.Errorf("%s has %d used (%v), want %d", quota, got, err, want)
 	}
 }
@@ -180,7 +180,7 @@ func TestAQuotaRenewsAtLocalMidnight(t *testing.T) {
 				q, h := metered(t, ratelimit.QuotasConfig{Quotas: quotas{{Name: "plan", Period: c.period, Location: zone, Size: sized(1)}}}, mcpHandler)
 				time.Sleep(time.Until(now))
 				callAs(h, "ann", "search").Want(t, 200)
-				_, renews, _ := q.Used(t.Context(), "plan", user("ann"))
+				_, renews, _ := q.UsedBy(t.Context(), "plan", user("ann"))
 				if got := renews.Format(time.RFC3339); got != c.want {
 					t.Fatalf("it renews at %s, want %s", got, c.want)
 				}
@@ -323,12 +323,12 @@ func TestAskingForUsageWronglyNamesTheFix(t *testing.T) {
 		{Period: ratelimit.Daily, Size: sized(1)}, {Period: ratelimit.Monthly, By: ratelimit.ByTenant, Size: sized(1)},
 	}}, mcpHandler)
 	used := func(q *ratelimit.Quotas, name string) error {
-		_, _, err := q.Used(t.Context(), name, ratelimit.Account{})
+		_, _, err := q.UsedBy(t.Context(), name, ratelimit.Account{})
 		return err
 	}
 	_, outside := q.Usage(t.Context())
 	for words, err := range map[string]error{
-		"call Used": outside, `such as "daily"`: used(q, "Daily"), "Account.Principal": used(q, "daily"),
+		"call UsedBy": outside, `such as "daily"`: used(q, "Daily"), "Account.Principal": used(q, "daily"),
 		"Account.Tenant": used(q, "monthly"), "NewQuotas": used(nil, "daily"),
 	} {
 		if err == nil || !strings.Contains(err.Error(), words) {
@@ -343,11 +343,11 @@ func TestNewQuotasReportsEveryFault(t *testing.T) {
 			{Name: "free plan", By: ratelimit.Everyone},
 			{Period: ratelimit.Daily, Size: sized(1)}, {Period: ratelimit.Daily, Size: sized(1)},
 		},
-		Costs: map[string]int{"a*b": 1, "report": -1, "": 1}, MaxKeys: -1, HookTimeout: 5, StoreTimeout: -1, AllowWhileStoreDown: true,
+		Costs: map[string]int{"a*b": 1, "report": -1, "": 1}, MaxKeys: -1, HookTimeout: 5, StoreTimeout: -1, InsecureAllowWhileStoreDown: true,
 	})
 	for _, field := range []string{
 		"Quotas[0].Name", "Quotas[0].Period", "Quotas[0].By", "Quotas[0].Size", "Quotas[2].Name", `Costs["a*b"]`, `Costs["report"]`, `Costs[""]`,
-		"MaxKeys", "HookTimeout", "StoreTimeout", "AllowWhileStoreDown",
+		"MaxKeys", "HookTimeout", "StoreTimeout", "InsecureAllowWhileStoreDown",
 	} {
 		if err == nil || !strings.Contains(err.Error(), "QuotasConfig."+field+": ") {
 			t.Errorf("%s is not in: %v", field, err)

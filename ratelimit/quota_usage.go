@@ -34,14 +34,14 @@ func (q *Quotas) usage(rule int, counter QuotaCounter, used int) Usage {
 // their order. In a tool, the tool's own cost is included.
 //
 // Outside a request, a context from [reqctx.Tenants.Context] will do if all the
-// quotas count by tenant. Otherwise call [Quotas.Used].
+// quotas count by tenant. Otherwise call [Quotas.UsedBy].
 func (q *Quotas) Usage(ctx context.Context) ([]Usage, error) {
 	if !q.made() {
 		return nil, errQuotasNotMade
 	}
 	x := exchange.Current(ctx)
 	if x == nil {
-		return nil, errors.New("ratelimit: Usage needs the context of an MCP request; outside of one, call Used")
+		return nil, errors.New("ratelimit: Usage needs the context of an MCP request; outside of one, call UsedBy")
 	}
 	counters, err := q.counters(ctx, x)
 	if err != nil {
@@ -58,7 +58,7 @@ func (q *Quotas) Usage(ctx context.Context) ([]Usage, error) {
 	return usage, nil
 }
 
-// An Account says whose count [Quotas.Used] reads. What a quota does not count by
+// An Account says whose count [Quotas.UsedBy] reads. What a quota does not count by
 // is ignored.
 type Account struct {
 	// Tenant is the tenant's Name. Every quota of an endpoint with tenants needs it.
@@ -70,10 +70,10 @@ type Account struct {
 	Key string
 }
 
-// Used returns the units that an account has used of the named quota in this
+// UsedBy returns the units that an account has used of the named quota in this
 // period, and when the period ends. It needs no request, and calls neither Size nor
 // Key, so it suits a billing page.
-func (q *Quotas) Used(ctx context.Context, quota string, account Account) (units int, renews time.Time, _ error) {
+func (q *Quotas) UsedBy(ctx context.Context, quota string, account Account) (units int, renews time.Time, _ error) {
 	if !q.made() {
 		return 0, renews, errQuotasNotMade
 	}

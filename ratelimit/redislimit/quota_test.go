@@ -73,7 +73,7 @@ func (r replica) call(user, tool string) testkit.Reply {
 
 func (r replica) used(t *testing.T, quota, user string) int {
 	t.Helper()
-	units, _, err := r.Used(t.Context(), quota, ratelimit.Account{Principal: reqctx.Principal{Issuer: "test", Subject: user}, Key: "all"})
+	units, _, err := r.UsedBy(t.Context(), quota, ratelimit.Account{Principal: reqctx.Principal{Issuer: "test", Subject: user}, Key: "all"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -226,10 +226,10 @@ func isClosed(c chan struct{}) bool {
 
 func TestQuotasWhileRedisStalls(t *testing.T) {
 	for allow, status := range map[bool]int{false: 503, true: 200} {
-		t.Run(fmt.Sprint("AllowWhileStoreDown=", allow), func(t *testing.T) {
+		t.Run(fmt.Sprint("InsecureAllowWhileStoreDown=", allow), func(t *testing.T) {
 			server := testkit.StartRedis(t)
 			patient, cfg := newReplica(t, plan(9), server.Client()), plan(9)
-			cfg.StoreTimeout, cfg.AllowWhileStoreDown, cfg.Costs = 300*time.Millisecond, allow, map[string]int{"help": 0}
+			cfg.StoreTimeout, cfg.InsecureAllowWhileStoreDown, cfg.Costs = 300*time.Millisecond, allow, map[string]int{"help": 0}
 			r := newReplica(t, cfg, server.Client())
 			patient.call("ann", "search").Want(t, 200)
 

@@ -92,7 +92,7 @@ func runTenants(t *testing.T, js *jobs, m mode, seed uint64) {
 				ran++
 			}
 		}
-		if used, _, err := ep.Quotas().Used(t.Context(), "daily", ratelimit.Account{Tenant: tenant}); err != nil || used != ran {
+		if used, _, err := ep.Quotas().UsedBy(t.Context(), "daily", ratelimit.Account{Tenant: tenant}); err != nil || used != ran {
 			t.Errorf("%s ran %d jobs and has used %d units: %v", tenant, ran, used, err)
 		}
 	}

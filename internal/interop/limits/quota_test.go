@@ -55,7 +55,7 @@ func meteredMCPGo(t *testing.T) (_ *handlers.Endpoint, wantUsed func(after strin
 	t.Cleanup(func() { _ = endpoint.Shutdown(context.Background()) })
 	return endpoint, func(after string, want int) {
 		t.Helper()
-		if got, _, err := endpoint.Quotas().Used(t.Context(), "monthly", ratelimit.Account{Principal: ann}); got != want || err != nil {
+		if got, _, err := endpoint.Quotas().UsedBy(t.Context(), "monthly", ratelimit.Account{Principal: ann}); got != want || err != nil {
 			t.Errorf("after %s, %d are used (%v), want %d", after, got, err, want)
 		}
 	}

@@ -221,7 +221,7 @@ func (s *story) used(tenant string) int {
 	s.Helper()
 	var counts []int
 	for _, r := range s.replicas {
-		units, _, err := r.endpoint.Quotas().Used(s.Context(), "monthly", ratelimit.Account{Tenant: tenant})
+		units, _, err := r.endpoint.Quotas().UsedBy(s.Context(), "monthly", ratelimit.Account{Tenant: tenant})
 		if err != nil {
 			s.Fatal(err)
 		}
