@@ -95,7 +95,7 @@ func (c *carrier) withCallLifetime(ctx context.Context) (_ context.Context, rele
 		}
 	})
 	stopAbort, stopDeadline := func() bool { return false }, func() {}
-	if abort := c.exchange.Abort; abort != nil {
+	if abort := c.exchange.Abort; abort != nil && !c.stateless { // a stateless call ends with its request, which a shutdown cuts
 		stopAbort = context.AfterFunc(abort, func() { cancel(context.Cause(abort)) })
 	}
 	if !c.deadline.IsZero() {
