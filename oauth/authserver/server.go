@@ -221,7 +221,7 @@ func (s *Server) metadata() metadata {
 		Authserver:               true,
 	}
 	if s.tenants != nil { // customers' names are not for anyone to read, and a part would mislead
-		m.Resources, m.WithTenants = nil, append(m.Resources, s.cfg.Resource)
+		m.Resources, m.WithTenants = nil, slices.Concat(m.Resources, []string{s.cfg.Resource})
 	}
 	if s.enterprise != nil {
 		m.GrantProfiles = []string{idJAGProfile}
