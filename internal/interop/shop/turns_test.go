@@ -116,6 +116,9 @@ func (s shop) testWrongTurns(t *testing.T) {
 	t.Log("a double-click on Revoke, whose second half lands on the next page")
 	at := b.place("button.danger")
 	b.follow("button.danger")
+	if browser.Get(b.ctx, t, chromedp.Evaluate[bool](`document.querySelector("button.danger") != null`)) {
+		t.Error("the next page has a Revoke button, which a window of another size could put under the pointer")
+	}
 	b.do(chromedp.MouseClickXY((at.Left+at.Right)/2, (at.Top+at.Bottom)/2), chromedp.Sleep(500*time.Millisecond))
 	b.sees("double-click", "Revoked: Notes (id …"+twin.ClientID[len(twin.ClientID)-6:]+")", "still connected")
 	b.wantStatus(shop, newer, http.StatusUnauthorized)
