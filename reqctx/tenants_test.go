@@ -183,6 +183,7 @@ func TestAFailedLookupIs503(t *testing.T) {
 				t.Errorf("%s: got %d %s after %v", name, got.Status, got.Body, time.Since(began))
 			}
 			time.Sleep(time.Hour)
+			synctest.Wait() // for the stalled look-up to end
 			s.before = nil
 			s.want(t, "acme", "acme free")
 		})
