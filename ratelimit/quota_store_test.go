@@ -90,3 +90,29 @@ func TestShutdownGivesUpTheRefundsOfAStoreThatIsDown(t *testing.T) {
 		}
 	})
 }
+
+// A countlessStore answers a charge with no counts and no error.
+type countlessStore struct{}
+
+func (countlessStore) ChargeQuotas(context.Context, ratelimit.QuotaCharge) ([]ratelimit.QuotaCount, error) {
+	return nil, nil
+}
+
+func (countlessStore) RefundQuotas(context.Context, ratelimit.QuotaCharge) error { return nil }
+
+func (countlessStore) ReadQuotas(context.Context, []ratelimit.QuotaCounter) ([]int, error) {
+	return nil, nil
+}
+
+func TestAStoreThatReturnsTooFewCountsMakesNoCallFree(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := daily(9)
+		log, logged := testkit.Log()
+		cfg.Store, cfg.Logger = countlessStore{}, log
+		q, h := metered(t, cfg, mcpHandler)
+		callAs(h, "ann", "search").Want(t, 503)
+		if err := q.Shutdown(t.Context()); err != nil || !strings.Contains(logged.String(), "0 counts for 1 counters") {
+			t.Errorf("got %v, and the log %s", err, logged)
+		}
+	})
+}
