@@ -36,31 +36,36 @@ func together[Case any](t *testing.T, cases map[string]Case, test func(*testing.
 	all.Wait()
 }
 
-// Each client searches, rests until its token has expired, searches again, and
-// then tries to write a review, which takes a further scope.
-func TestClientsSignInRefreshAndStepUp(t *testing.T) {
+const stepsUp, staysRefused = " era; asked for read, read+write; written true", " era; asked for read; written false"
+
+// A tableRow is one client of the table in docs/clients.md.
+type tableRow struct {
+	start starter
+	// afterReview is how things stand once it has tried a call that takes a further scope.
+	afterReview string
+}
+
+var table = map[string]tableRow{
+	"Claude Code":            {onDesktop(realclient.ClaudeCode), "stateless" + staysRefused},
+	"Codex":                  {onDesktop(realclient.Codex), "session" + staysRefused},
+	"Python SDK":             {onDesktop(realclient.Python("mcp")), "session" + stepsUp},
+	"FastMCP":                {onDesktop(realclient.Python("fastmcp")), "session" + stepsUp},
+	"go-sdk":                 {goSDK(testkit.StatelessEra), "stateless" + stepsUp},
+	"go-sdk on 2025-11-25":   {goSDK(testkit.SessionEra), "session" + stepsUp},
+	"mcp-go":                 {mcpGo, "stateless" + staysRefused},
+	"TypeScript client":      {onDesktop(realclient.JavaScript("@modelcontextprotocol/client")), "session" + stepsUp},
+	"TypeScript client auto": {onDesktop(realclient.JavaScript("@modelcontextprotocol/client auto")), "stateless" + stepsUp},
+	"TypeScript sdk":         {onDesktop(realclient.JavaScript("@modelcontextprotocol/sdk")), "session" + staysRefused},
+	"AI SDK":                 {onDesktop(realclient.JavaScript("@ai-sdk/mcp")), "stateless" + staysRefused},
+	"LangChain":              {onDesktop(realclient.JavaScript("@langchain/mcp-adapters")), "stateless" + stepsUp},
+	"Inspector":              {onDesktop(realclient.Inspector), "session" + staysRefused},
+	"mcp-remote":             {onDesktop(realclient.MCPRemote), "session" + stepsUp},
+}
+
+// Each client searches, rests until its token has expired, and searches again.
+func TestClientsSignInAndRefresh(t *testing.T) {
 	program := testkit.Build(t, "./examples/chi-shop")
-	const stepsUp, staysRefused = " era; asked for read, read+write; written true", " era; asked for read; written false"
-	type row struct {
-		start starter
-		want  string
-	}
-	together(t, map[string]row{
-		"Claude Code":            {onDesktop(realclient.ClaudeCode), "stateless" + staysRefused},
-		"Codex":                  {onDesktop(realclient.Codex), "session" + staysRefused},
-		"Python SDK":             {onDesktop(realclient.Python("mcp")), "session" + stepsUp},
-		"FastMCP":                {onDesktop(realclient.Python("fastmcp")), "session" + stepsUp},
-		"go-sdk":                 {goSDK(testkit.StatelessEra), "stateless" + stepsUp},
-		"go-sdk on 2025-11-25":   {goSDK(testkit.SessionEra), "session" + stepsUp},
-		"mcp-go":                 {mcpGo, "stateless" + staysRefused},
-		"TypeScript client":      {onDesktop(realclient.JavaScript("@modelcontextprotocol/client")), "session" + stepsUp},
-		"TypeScript client auto": {onDesktop(realclient.JavaScript("@modelcontextprotocol/client auto")), "stateless" + stepsUp},
-		"TypeScript sdk":         {onDesktop(realclient.JavaScript("@modelcontextprotocol/sdk")), "session" + staysRefused},
-		"AI SDK":                 {onDesktop(realclient.JavaScript("@ai-sdk/mcp")), "stateless" + staysRefused},
-		"LangChain":              {onDesktop(realclient.JavaScript("@langchain/mcp-adapters")), "stateless" + stepsUp},
-		"Inspector":              {onDesktop(realclient.Inspector), "session" + staysRefused},
-		"mcp-remote":             {onDesktop(realclient.MCPRemote), "session" + stepsUp},
-	}, func(t *testing.T, c row) {
+	together(t, table, func(t *testing.T, c tableRow) {
 		s := startShop(t, program, "-token-ttl", shortLife.String())
 		window := c.start(t, s)
 		if err := search(window); err != nil {
@@ -73,12 +78,27 @@ func TestClientsSignInRefreshAndStepUp(t *testing.T) {
 		if after, _ := s.refreshed(); err != nil || after == before || s.asked() != "read" {
 			t.Fatalf("after the token's expiry: %v, with %d refreshes, and sign-ins for %s", err, after-before, s.asked())
 		}
+	})
+}
 
-		err = review(window)
+// Each client searches, and then tries to write a review, which takes a further scope.
+//
+// The tokens have their default life, so that no refresh runs during the step-up.
+// mcp-remote would store that refresh's tokens over the new ones, and lose the scope.
+func TestClientsStepUp(t *testing.T) {
+	program := testkit.Build(t, "./examples/chi-shop")
+	together(t, table, func(t *testing.T, c tableRow) {
+		s := startShop(t, program)
+		window := c.start(t, s)
+		if err := search(window); err != nil {
+			t.Fatal("the search:", err)
+		}
+
+		err := review(window)
 		t.Log("the review:", err)
 		s.wantScopeRefusal(t)
-		if got := fmt.Sprintf("%s era; asked for %s; written %t", s.era(t), s.asked(), err == nil); got != c.want {
-			t.Errorf("got  %s\nwant %s", got, c.want)
+		if got := fmt.Sprintf("%s era; asked for %s; written %t", s.era(t), s.asked(), err == nil); got != c.afterReview {
+			t.Errorf("got  %s\nwant %s", got, c.afterReview)
 		}
 	})
 }
