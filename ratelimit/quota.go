@@ -61,7 +61,7 @@ func NewQuotas(cfg QuotasConfig) (*Quotas, error) {
 		if cfg.InsecureAllowWhileStoreDown {
 			fallback = "tool calls run uncounted"
 		}
-		q.ledger = newSharedLedger(cfg.Store, cmp.Or(cfg.StoreTimeout, outage.DefaultTimeout), fallback)
+		q.ledger = newSharedLedger(cfg.Store, cmp.Or(cfg.StoreTimeout, outage.DefaultTimeout), cmp.Or(cfg.MaxPendingRefunds, defaultMaxOwed), fallback)
 	}
 	return q, nil
 }

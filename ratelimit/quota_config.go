@@ -57,6 +57,9 @@ type QuotasConfig struct {
 	Store QuotaStore
 	// StoreTimeout is how long a request waits for the Store (default 500 ms).
 	StoreTimeout time.Duration
+	// MaxPendingRefunds is how many refunds may wait for a Store that is down (default
+	// 100,000). A further call that did not run stays charged, and the log says so.
+	MaxPendingRefunds int
 	// InsecureAllowWhileStoreDown lets calls run uncounted while the Store is slow or down.
 	// By default they get 503.
 	InsecureAllowWhileStoreDown bool
@@ -109,6 +112,7 @@ func (cfg *QuotasConfig) check() (costs pattern.Names[int], _ error) {
 		f.AddIf(cost < 0 || cost > math.MaxInt32, field, "%d is out of range; give 0 to %d", cost, math.MaxInt32)
 	}
 	f.NotNegative("MaxKeys", int64(cfg.MaxKeys))
+	f.NotNegative("MaxPendingRefunds", int64(cfg.MaxPendingRefunds))
 	f.Duration("HookTimeout", cfg.HookTimeout, time.Millisecond)
 	f.Duration("StoreTimeout", cfg.StoreTimeout, time.Millisecond)
 	f.AddIf(wiring.Unusable(cfg.Store), "Store", "it is a nil pointer or a zero value; get it from redislimit.New, or leave it unset")

@@ -12,15 +12,16 @@ import (
 	"github.com/mcpmount/mcpmount/internal/outage"
 )
 
-// maxOwed bounds the refunds that wait for a store. Only calls that are under way
-// as an outage begins add one, and then one call in each [outage.RetryInterval].
-const maxOwed = 100_000
+// defaultMaxOwed bounds the refunds that wait for a store. Only calls that are under
+// way as an outage begins add one, and then one call in each [outage.RetryInterval].
+const defaultMaxOwed = 100_000
 
 // A sharedLedger keeps the counts in a [QuotaStore]. It sends a refund that the
 // store has not confirmed again, until it does.
 type sharedLedger struct {
 	store   QuotaStore
 	breaker outage.Breaker
+	maxOwed int
 
 	stopped context.Context // ends at shutdown
 	stop    context.CancelFunc
@@ -36,8 +37,8 @@ type debt struct {
 	since  time.Time
 }
 
-func newSharedLedger(store QuotaStore, timeout time.Duration, fallback string) *sharedLedger {
-	s := &sharedLedger{store: store, breaker: outage.Breaker{Piece: quotaPiece, Timeout: timeout, Fallback: fallback}}
+func newSharedLedger(store QuotaStore, timeout time.Duration, maxOwed int, fallback string) *sharedLedger {
+	s := &sharedLedger{store: store, maxOwed: maxOwed, breaker: outage.Breaker{Piece: quotaPiece, Timeout: timeout, Fallback: fallback}}
 	s.stopped, s.stop = context.WithCancel(context.Background())
 	return s
 }
@@ -78,7 +79,7 @@ func (s *sharedLedger) refund(ctx context.Context, log *slog.Logger, c *QuotaCha
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.owed) == maxOwed || s.stopped.Err() != nil {
+	if len(s.owed) == s.maxOwed || s.stopped.Err() != nil {
 		logUnpaid(log, 1)
 		return
 	}

@@ -343,11 +343,11 @@ func TestNewQuotasReportsEveryFault(t *testing.T) {
 			{Name: "free plan", By: ratelimit.Everyone},
 			{Period: ratelimit.Daily, Size: sized(1)}, {Period: ratelimit.Daily, Size: sized(1)},
 		},
-		Costs: map[string]int{"a*b": 1, "report": -1, "": 1}, MaxKeys: -1, HookTimeout: 5, StoreTimeout: -1, InsecureAllowWhileStoreDown: true,
+		Costs: map[string]int{"a*b": 1, "report": -1, "": 1}, MaxKeys: -1, MaxPendingRefunds: -1, HookTimeout: 5, StoreTimeout: -1, InsecureAllowWhileStoreDown: true,
 	})
 	for _, field := range []string{
 		"Quotas[0].Name", "Quotas[0].Period", "Quotas[0].By", "Quotas[0].Size", "Quotas[2].Name", `Costs["a*b"]`, `Costs["report"]`, `Costs[""]`,
-		"MaxKeys", "HookTimeout", "StoreTimeout", "InsecureAllowWhileStoreDown",
+		"MaxKeys", "MaxPendingRefunds", "HookTimeout", "StoreTimeout", "InsecureAllowWhileStoreDown",
 	} {
 		if err == nil || !strings.Contains(err.Error(), "QuotasConfig."+field+": ") {
 			t.Errorf("%s is not in: %v", field, err)

@@ -19,11 +19,8 @@ import (
 	"github.com/mcpmount/mcpmount/internal/message"
 )
 
-const (
-	maxAssertion = 16 << 10
-	// clockSkew is how far the clock of an assertion's signer may differ from ours.
-	clockSkew = time.Minute
-)
+// clockSkew is how far the clock of an assertion's signer may differ from ours.
+const clockSkew = time.Minute
 
 // An assertionKind is a place in a request for a signed JWT (RFC 7521, 4).
 type assertionKind struct {
@@ -70,9 +67,9 @@ type assertionClaims struct {
 
 // parse reads an assertion. It refuses a member that comes twice, which its
 // signer and the app might each read in their own way.
-func (k assertionKind) parse(text string) (*assertion, error) {
-	if len(text) > maxAssertion {
-		return nil, k.refuse("is over 16 KiB")
+func (k assertionKind) parse(text string, maxBytes int) (*assertion, error) {
+	if len(text) > maxBytes {
+		return nil, k.refuse(fmt.Sprintf("is over %d bytes", maxBytes)).becausef("it has %d; if that is right, raise Config.MaxAssertionBytes", len(text))
 	}
 	text = strings.TrimSpace(text)
 	parts := strings.Split(text, ".")

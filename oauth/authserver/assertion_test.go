@@ -122,8 +122,20 @@ func TestRulesOfEveryAssertion(t *testing.T) {
 			"exp as a word":         {changes{"exp": "soon"}, "wrong type"},
 			"not valid yet":         {changes{"nbf": now + 61}, "a minute ahead"},
 			"issued in the future":  {changes{"iat": now + 61}, "a minute ahead"},
-			"too large to be taken": {changes{"note": strings.Repeat("x", 16<<10)}, "over 16 KiB"},
+			"too large to be taken": {changes{"note": strings.Repeat("x", 16<<10)}, "over 16384 bytes"},
 		})
+	})
+}
+
+func TestTheSizeOfAnAssertionCanBeRaised(t *testing.T) {
+	forBothUses(t, func(t *testing.T, use assertionUse) {
+		signer := authkit.NewSigner()
+		agent := authkit.NewApp(t, use.config(signer), func(c *authserver.Config) { c.MaxAssertionBytes = 30_000 }).As(t, "")
+		padded := func(size int) string { return use.sign(signer, changes{"note": strings.Repeat("x", size)}) }
+		if reply := use.send(agent, padded(20_000)); reply.Status != http.StatusOK {
+			t.Errorf("got %d %s, want a token", reply.Status, reply.Body)
+		}
+		use.wantRefused(t, "a larger one", use.send(agent, padded(30_000)), "over 30000 bytes")
 	})
 }
 

@@ -41,7 +41,7 @@ func (s *Server) readClientAssertion(form url.Values) (*assertion, error) {
 	if kind := form.Get("client_assertion_type"); kind != "" && kind != clientAssertionType {
 		return nil, refuse("invalid_client", "The client_assertion_type must be "+clientAssertionType+".")
 	}
-	return clientAssertion.parse(form.Get("client_assertion"))
+	return clientAssertion.parse(form.Get("client_assertion"), s.cfg.MaxAssertionBytes)
 }
 
 // checkClientAssertion checks that c, which has keys, has signed a for this

@@ -253,16 +253,29 @@ func TestPublishedKeysAreBounded(t *testing.T) {
 	signer := authkit.NewSigner()
 	set := string(signer.JWKS)
 	key := set[len(`{"keys":[`) : len(set)-len(`]}`)]
-	for words, body := range map[string]string{
-		"over 64 KiB":     set + strings.Repeat(" ", 64<<10),
-		"at most 32 keys": `{"keys":[` + strings.Repeat(key+",", 32) + key + `]}`,
-		"not a JWK set":   "<html>",
+	for words, row := range map[string]struct {
+		body  string
+		raise func(*authserver.Config) // the setting that lets it through, if there is one
+	}{
+		"over 65536 bytes; if that is right, raise Config.MaxKeySetBytes": {
+			set + strings.Repeat(" ", 64<<10), func(c *authserver.Config) { c.MaxKeySetBytes = 65 << 10 },
+		},
+		"over 32 keys; if that is right, raise Config.MaxKeysInSet": {
+			`{"keys":[` + strings.Repeat(key+",", 32) + key + `]}`, func(c *authserver.Config) { c.MaxKeysInSet = 33 },
+		},
+		"not a JWK set": {"<html>", nil},
 	} {
+		ask := func(change func(*authserver.Config)) *authkit.Reply {
+			app := authkit.NewApp(t, withPublishingMachine, change)
+			serving(app, map[string]string{keysURL: row.body})
+			return asMachine(app.As(t, ""), asserting(signer.ClientAssertion("robot", nil))...)
+		}
 		logger, log := testkit.Log()
-		app := authkit.NewApp(t, withPublishingMachine, func(c *authserver.Config) { c.Logger = logger })
-		serving(app, map[string]string{keysURL: body})
-		asMachine(app.As(t, ""), asserting(signer.ClientAssertion("robot", nil))...).Want(t, 503, "temporarily_unavailable")
+		ask(func(c *authserver.Config) { c.Logger = logger }).Want(t, 503, "temporarily_unavailable")
 		wantText(t, log.String(), words)
+		if row.raise != nil {
+			ask(row.raise).Want(t, 200, "")
+		}
 	}
 }
 
@@ -293,6 +306,9 @@ func TestFaultsOfKeysAndAssertions(t *testing.T) {
 		"give an https URL":      func(c *authserver.Config) { c.Clients[0].JWKSURL = "http://localhost/jwks.json" },
 		"no client could use it": func(c *authserver.Config) { c.PrivateKeyJWT, c.DisableClientDocuments = true, true },
 		"MaxAssertionLifetime":   func(c *authserver.Config) { c.MaxAssertionLifetime = 300 },
+		"MaxAssertionBytes":      func(c *authserver.Config) { c.MaxAssertionBytes = -1 },
+		"MaxKeySetBytes":         func(c *authserver.Config) { c.MaxKeySetBytes = -1 },
+		"MaxKeysInSet":           func(c *authserver.Config) { c.MaxKeysInSet = -1 },
 		"AssertionsPerMinute":    func(c *authserver.Config) { c.AssertionsPerMinute = -1 },
 		"Enterprise.Providers":   func(c *authserver.Config) { c.Enterprise = new(authserver.Enterprise) },
 		"Enterprise.Subject":     func(c *authserver.Config) { c.Enterprise = new(authserver.Enterprise) },

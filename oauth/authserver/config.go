@@ -73,6 +73,13 @@ type Config struct {
 	// AssertionsPerMinute is the limit for a machine, or a user and a client. Further
 	// requests with an assertion get 429. The default is 300.
 	AssertionsPerMinute int
+	// MaxAssertionBytes is the size of the largest assertion. The default is 16 KiB.
+	// The request that carries it has 64 KiB at most.
+	MaxAssertionBytes int
+	// MaxKeySetBytes and MaxKeysInSet bound a JWK set that is fetched for a client or
+	// an identity provider. The defaults are 64 KiB and 32 keys. The size also bounds
+	// the provider's metadata.
+	MaxKeySetBytes, MaxKeysInSet int
 	// DisableRegistration stops clients from registering themselves (RFC 7591),
 	// and shuts out those that have.
 	DisableRegistration bool
@@ -178,6 +185,9 @@ func (c Config) withDefaults() Config {
 	c.PrivateKeyJWT = c.PrivateKeyJWT || c.listsKeys()
 	c.MaxAssertionLifetime = cmp.Or(c.MaxAssertionLifetime, time.Hour)
 	c.AssertionsPerMinute = cmp.Or(c.AssertionsPerMinute, 300)
+	c.MaxAssertionBytes = cmp.Or(c.MaxAssertionBytes, 16<<10)
+	c.MaxKeySetBytes = cmp.Or(c.MaxKeySetBytes, 64<<10)
+	c.MaxKeysInSet = cmp.Or(c.MaxKeysInSet, 32)
 	c.MaxUnusedClients = cmp.Or(c.MaxUnusedClients, 10_000)
 	c.AccessTokenTTL = cmp.Or(c.AccessTokenTTL, 15*time.Minute)
 	c.RefreshGrace = cmp.Or(c.RefreshGrace, min(5*time.Minute, c.AccessTokenTTL/3))
@@ -230,6 +240,9 @@ func (c *Config) checkLimits(f *faults.List) {
 		"no client could use it; list one with keys, or allow client documents")
 	f.Duration("MaxAssertionLifetime", c.MaxAssertionLifetime, time.Second)
 	f.NotNegative("AssertionsPerMinute", int64(c.AssertionsPerMinute))
+	f.NotNegative("MaxAssertionBytes", int64(c.MaxAssertionBytes))
+	f.NotNegative("MaxKeySetBytes", int64(c.MaxKeySetBytes))
+	f.NotNegative("MaxKeysInSet", int64(c.MaxKeysInSet))
 	f.NotNegative("RevocationDelay", int64(c.RevocationDelay))
 	f.NotNegative("MaxPendingCalls", int64(c.MaxPendingCalls))
 	f.Duration("StoreTimeout", c.StoreTimeout, time.Millisecond)

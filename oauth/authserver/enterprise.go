@@ -154,7 +154,7 @@ func (s *Server) verifiedIDJAG(ctx context.Context, form url.Values, clientID st
 
 // readIDJAG applies the rules that need neither the app nor a key.
 func (s *Server) readIDJAG(text, clientID string) (*idJAG, error) {
-	a, err := grantAssertion.parse(text)
+	a, err := grantAssertion.parse(text, s.cfg.MaxAssertionBytes)
 	if err != nil {
 		return nil, err
 	}

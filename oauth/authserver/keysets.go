@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	maxKeySet     = 64 << 10
-	maxKeysInSet  = 32
 	maxKeySets    = 1000
 	maxKeySetAge  = 10 * time.Minute
 	keySetCooling = 30 * time.Second // the least time between the fetches that assertions with an unknown key cause
@@ -68,6 +66,8 @@ type keySets struct {
 	fetching sharedCall[*keySet]
 	slots    chan struct{}
 	throttle *throttle
+	maxBytes int
+	maxKeys  int
 
 	mu    sync.Mutex
 	cache map[remoteKeys]*keySet
@@ -85,6 +85,8 @@ func newKeySets(cfg *Config, d *documents) *keySets {
 		fetching: sharedCall[*keySet]{waiters: cfg.newCallLimit("the fetch of a JWK set", fetchTimeout+time.Second, "the server")},
 		slots:    make(chan struct{}, maxFetches),
 		throttle: newThrottle(fetchesPerMinute, time.Minute),
+		maxBytes: cfg.MaxKeySetBytes,
+		maxKeys:  cfg.MaxKeysInSet,
 		cache:    make(map[remoteKeys]*keySet),
 	}
 }
@@ -170,8 +172,11 @@ func (k *keySets) fetch(ctx context.Context, where remoteKeys) (_ *keySet, err e
 		return nil, err
 	}
 	keys, skipped := jwk.ParseSet(body)
-	if errors.Is(skipped, jwk.ErrNotSet) || len(keys) > maxKeysInSet {
-		return nil, fmt.Errorf("%s is not a JWK set of at most %d keys", message.Clip(urlsForLog(where.url)), maxKeysInSet)
+	if errors.Is(skipped, jwk.ErrNotSet) {
+		return nil, fmt.Errorf("%s is not a JWK set", message.Clip(urlsForLog(where.url)))
+	}
+	if len(keys) > k.maxKeys {
+		return nil, fmt.Errorf("%s has over %d keys; if that is right, raise Config.MaxKeysInSet", message.Clip(urlsForLog(where.url)), k.maxKeys)
 	}
 	now := time.Now()
 	return &keySet{keys, now, now.Add(min(cacheLifetime(header), maxKeySetAge))}, nil
@@ -212,14 +217,14 @@ func (k *keySets) download(ctx context.Context, from string) ([]byte, http.Heade
 		return nil, nil, failed(err)
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxKeySet+1))
-	switch {
-	case err != nil:
-		return nil, nil, failed(err)
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, int64(k.maxBytes)))
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
 	case resp.StatusCode != http.StatusOK:
 		return nil, nil, failed(fmt.Errorf("status %d", resp.StatusCode))
-	case len(body) > maxKeySet:
-		return nil, nil, failed(errors.New("it is over 64 KiB"))
+	case tooLarge:
+		return nil, nil, failed(fmt.Errorf("it is over %d bytes; if that is right, raise Config.MaxKeySetBytes", k.maxBytes))
+	case err != nil:
+		return nil, nil, failed(err)
 	}
 	return trimBOM(body), resp.Header, nil
 }
